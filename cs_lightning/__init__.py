@@ -1,0 +1,1 @@
+"""Train audio LLMs to transcribe code-switched speech."""

@@ -1,0 +1,4 @@
+from cs_lightning.commands import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

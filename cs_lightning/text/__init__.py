@@ -1,0 +1,1 @@
+"""Text without torch: pairs and scripts, normalising, alignment, failure modes."""

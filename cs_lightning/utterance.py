@@ -1,0 +1,70 @@
+"""The records that every corpus becomes, and the batch that every module receives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from cs_lightning.text.pairs import Pair
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Waveform = NDArray[np.float32]
+
+SAMPLE_RATE = 16_000
+
+
+class AudioSpan(NamedTuple):
+    """A stretch of one recording, in seconds. No `end` means to its end; no `channel` mixes them all."""
+
+    path: str
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+
+
+class Utterance(NamedTuple):
+    """One thing said. `audio` has several spans when clips are joined.
+
+    `embedded` holds the character ranges of `reference` that the corpus marks as embedded-language
+    words, or None where it has no marks. `rejected` is a wrong transcript, for DPO.
+    """
+
+    id: str
+    audio: tuple[AudioSpan, ...]
+    reference: str
+    pair: Pair
+    speaker: str | None = None
+    embedded: tuple[tuple[int, int], ...] | None = None
+    rejected: str | None = None
+
+
+class Batch:
+    """One rank's share of an update or of an evaluation step.
+
+    Not a dataclass, so that Lightning neither casts nor moves its contents.
+
+    Attributes:
+        utterances: Never empty.
+        waveforms: Mono float32 at `SAMPLE_RATE`, one for each utterance.
+        total: Utterances in this step over all ranks, fillers aside.
+        filler: This rank's share was empty. It holds a copy of another rank's utterance so that it can
+            take part in collectives, and nothing may count it.
+        name: The evaluation set that it comes from, or "train".
+    """
+
+    def __init__(
+        self,
+        utterances: Sequence[Utterance],
+        waveforms: Sequence[Waveform],
+        total: int | None = None,
+        filler: bool = False,
+        name: str = "train",
+    ) -> None:
+        self.utterances = utterances
+        self.waveforms = waveforms
+        self.total = len(utterances) if total is None else total
+        self.filler = filler
+        self.name = name
