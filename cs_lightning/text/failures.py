@@ -1,0 +1,146 @@
+"""Heuristics that name how a transcript went wrong. docs/metrics.md gives their precision and recall."""
+
+from typing import NamedTuple
+
+from rapidfuzz.distance import Levenshtein
+
+from cs_lightning.text.alignment import (
+    EMBEDDED,
+    MATRIX,
+    NEITHER,
+    Alignment,
+    Marks,
+    align_utterance,
+    script_labels,
+)
+from cs_lightning.text.edits import Edit
+from cs_lightning.text.normalize import characters
+from cs_lightning.text.pairs import Pair, foreign_letters
+
+MODES = ("translation", "omission", "hallucination", "wrong_script")
+
+# One word of a translation can stand for several characters of Chinese or Thai.
+UNITS_PER_TRANSLATED_UNIT = 3
+INSERTED_RUN = 8
+LOOP_REPEATS = 4
+LOOP_CHARACTERS = 12
+LOOP_MAX_PERIOD = 400
+
+_OTHER = {MATRIX: EMBEDDED, EMBEDDED: MATRIX}
+
+
+class Failures(NamedTuple):
+    """`translation` and `omission` are None where the units' languages are unknown.
+
+    `lost` is the code of the language that was translated or omitted.
+    """
+
+    translation: bool | None
+    omission: bool | None
+    hallucination: bool
+    wrong_script: bool
+    lost: str | None
+
+
+def _loops(text: str) -> bool:
+    # Before its last period a loop has at least nine characters, so it holds one of these probes,
+    # and the probe comes again one period later.
+    for probe in range(0, len(text) - 4, 6):
+        piece, again = text[probe : probe + 4], probe
+        while (again := text.find(piece, again + 1, probe + 4 + LOOP_MAX_PERIOD)) > 0:
+            period, start = again - probe, probe
+            while start > max(0, probe - 6) and text[start - 1] == text[start - 1 + period]:
+                start -= 1
+            end = start + max(LOOP_REPEATS * period, LOOP_CHARACTERS)
+            if end <= len(text) and text.startswith(text[start + period : end], start):
+                return True
+    return False
+
+
+def has_loop(text: str) -> bool:
+    """Whether something repeats four times in a row, over at least twelve normalised characters."""
+    return _loops(characters(text))
+
+
+def _has_inserted_run(edits: list[Edit]) -> bool:
+    """Whether an unbroken stretch of edits adds `INSERTED_RUN` units, more than a translation would."""
+    inserted = spoken = 0
+    following = -1
+    for kind, place, _ in [*edits, ("end", -1, -1)]:
+        if place != following:
+            if inserted >= max(INSERTED_RUN, (UNITS_PER_TRANSLATED_UNIT - 1) * spoken):
+                return True
+            inserted = spoken = 0
+        inserted += kind == "insert"
+        spoken += kind != "insert"
+        following = place + (kind != "insert")
+    return False
+
+
+def _guessed_labels(alignment: Alignment, labels: str) -> str:
+    """The hypothesis's labels in a shared script, taken from the reference units they align with.
+
+    A word replaced by one spelled quite differently is taken for the other language, provided that
+    language itself came through: otherwise the transcript is simply wrong.
+    """
+    reference, hypothesis = alignment.reference.mixed, alignment.hypothesis.mixed
+    wrong = [labels[place] for kind, place, _ in alignment.edits if kind != "insert"]
+    intact = {label for label in _OTHER if 2 * wrong.count(label) <= labels.count(label)}
+    guessed: list[str] = []
+    read = 0
+    for kind, place, answer in alignment.edits:
+        guessed += labels[read:place]
+        read = place + (kind != "insert")
+        if kind == "insert":
+            guessed.append(NEITHER)
+        elif kind == "replace":
+            other = _OTHER.get(labels[place], NEITHER)
+            unlike = Levenshtein.normalized_distance(reference[place], hypothesis[answer]) > 0.5
+            guessed.append(other if unlike and other in intact else labels[place])
+    return "".join(guessed) + labels[read:]
+
+
+def _loss(alignment: Alignment, labels: str, pair: Pair) -> tuple[bool, bool, str | None]:
+    """Whether a language was translated, whether it was omitted, and which."""
+    if (label_of := script_labels(pair)) is not None:
+        answered = "".join(map(label_of.__getitem__, alignment.hypothesis.mixed))
+    else:
+        answered = _guessed_labels(alignment, labels)
+    missing, label = max(
+        (labels.count(label) - answered.count(label), label)
+        if 2 * answered.count(label) < labels.count(label)
+        else (0, label)
+        for label in _OTHER
+    )
+    if not missing:
+        return False, False, None
+    other = _OTHER[label]
+    replaced = deleted = 0
+    for kind, place, answer in alignment.edits:
+        if kind == "delete":
+            deleted += labels[place] == label
+        elif answered[answer] == other:
+            replaced += kind == "insert" or labels[place] == label
+    translation = replaced * UNITS_PER_TRANSLATED_UNIT >= missing
+    omission = not translation and 2 * deleted > labels.count(label)
+    language = pair.matrix if label == MATRIX else pair.embedded
+    return translation, omission, language if translation or omission else None
+
+
+def diagnose(alignment: Alignment, hypothesis: str, pair: Pair) -> Failures:
+    """The failure modes of an aligned utterance. `hypothesis` is its text before normalising."""
+    reference, answer, edits, labels = alignment
+    wrong_script = bool(foreign_letters(hypothesis, pair))
+    hallucination = bool(edits) and (
+        (len(edits) >= INSERTED_RUN and _has_inserted_run(edits))
+        or (_loops(answer.characters) and not _loops(reference.characters))
+    )
+    if labels is None:
+        return Failures(None, None, hallucination, wrong_script, None)
+    translation, omission, lost = _loss(alignment, labels, pair) if edits else (False, False, None)
+    return Failures(translation, omission, hallucination, wrong_script, lost)
+
+
+def failure_modes(reference: str, hypothesis: str, pair: Pair, embedded: Marks | None = None) -> Failures:
+    """Align two texts and name the failure modes."""
+    return diagnose(align_utterance(reference, hypothesis, pair, embedded), hypothesis, pair)
