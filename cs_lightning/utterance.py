@@ -17,19 +17,25 @@ SAMPLE_RATE = 16_000
 
 
 class AudioSpan(NamedTuple):
-    """A stretch of one recording, in seconds. No `end` means to its end; no `channel` mixes them all."""
+    """A stretch of one recording, in seconds. No `end` means to its end; no `channel` mixes them all.
+
+    `member` is the (offset, size) in bytes of the recording where `path` is an archive of many.
+    """
 
     path: str
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
+    member: tuple[int, int] | None = None
 
 
 class Utterance(NamedTuple):
     """One thing said. `audio` has several spans when clips are joined.
 
     `embedded` holds the character ranges of `reference` that the corpus marks as embedded-language
-    words, or None where it has no marks. `rejected` is a wrong transcript, for DPO.
+    words, or None where it has no marks. `rejected` is a wrong transcript, for DPO. `seconds` is the length
+    where it is known; datamodules measure it. Utterances of one `group` (a sentence's readings, a
+    conversation's turns) stay on one side of a split.
     """
 
     id: str
@@ -39,6 +45,8 @@ class Utterance(NamedTuple):
     speaker: str | None = None
     embedded: tuple[tuple[int, int], ...] | None = None
     rejected: str | None = None
+    seconds: float | None = None
+    group: str | None = None
 
 
 class Batch:
