@@ -51,14 +51,19 @@ def _nfkc(text: str) -> str:
     return unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text))
 
 
-def units(text: str) -> Units:
-    """Normalise `text` once and split it three ways."""
-    if len(text) > MAX_CHARACTERS or len(text := _nfkc(text)) > MAX_CHARACTERS:
+def check_length(text: str) -> str:
+    """`text`, unless it is too long to align."""
+    if len(text) > MAX_CHARACTERS:
         raise UserError(
             f"a transcript of {len(text):,} characters is past the limit of {MAX_CHARACTERS:,}; "
             "split it into shorter utterances."
         )
-    spaced = text.lower().translate(_REWRITES)
+    return text
+
+
+def units(text: str) -> Units:
+    """Normalise `text` once and split it three ways."""
+    spaced = check_length(_nfkc(check_length(text))).lower().translate(_REWRITES)
     if _BREAK not in spaced:
         words = spaced.split()
         return Units("".join(words), words, words)

@@ -70,9 +70,10 @@ def parse_language(code: str) -> str:
     """Any standard code or tag of one language (`zh`, `zh-CN`, `ger`), as ISO 639-3."""
     from langcodes import Language
 
+    if code.strip().lower() in ("tl", "tgl"):
+        return "tgl"  # CLDR would rename Tagalog to Filipino, which corpora keep apart.
     try:
-        # CLDR would rename Tagalog to Filipino, which corpora keep apart.
-        language = Language.get(code.strip(), normalize=code.strip().lower() not in ("tl", "tgl"))
+        language = Language.get(code.strip())
         alpha3 = language.to_alpha3() if language.language and language.is_valid() else None
     except (ValueError, LookupError):
         alpha3 = None
@@ -94,7 +95,8 @@ def language_name(code: str) -> str:
     """The language in English: `cmn` is "Chinese"."""
     from langcodes import Language
 
-    return Language.get(language_tag(code), normalize=False).language_name("en")
+    name = Language.get(language_tag(code), normalize=False).language_name("en")
+    return name.removesuffix(" (individual language)")
 
 
 @cache

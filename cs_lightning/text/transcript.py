@@ -15,7 +15,8 @@ _PREAMBLE = re.compile(
             (?:\ of\ (?:this|the)\ (?:audio|speech|recording)(?:\ clip)?)?
       | (?:this|the)\ (?:audio|speech|recording)(?:\ clip)?\ (?:says|transcribes\ to)
       | transcript(?:ion)?
-      | (?:这段|这个|该)?(?:音频|语音|录音)(?:中|里)?的?(?:原始|转录|转写)?(?:内容|文本|文字|说的)(?:是|为|如下)
+      | (?:这段|这个|该)?(?:音频|语音|录音)(?:中|里)?的?
+            (?:原始|转录|转写)?(?:内容|文本|文字|说的)(?:是|为|如下)
     )
     \ ?[:：]\s*
     """,

@@ -1,0 +1,61 @@
+"""The base of metrics that are ratios of integer counts, kept for each language pair."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from cs_lightning.prediction import Prediction
+
+
+def _sum_by_pair(rows: Iterable[Sequence[int]]) -> dict[int, list[int]]:
+    groups: dict[int, list[Sequence[int]]] = {}
+    for row in rows:
+        groups.setdefault(row[0], []).append(row[1:])
+    return {key: [sum(column) for column in zip(*group, strict=True)] for key, group in groups.items()}
+
+
+class PairRates(Metric):
+    """Pooled rates, overall and for each pair: `{"cer": ..., "cer/cmn-eng": ...}`.
+
+    A subclass sets `names` and implements `count`. A rate whose denominator is zero is left out.
+    Counts are int64, so results are exact at any precision and world size.
+    """
+
+    names: ClassVar[tuple[str, ...]]
+    is_differentiable = False
+    higher_is_better = False
+    full_state_update = False
+
+    # A row is a pair's name packed into an integer, then its counts. Ranks concatenate their rows, so
+    # they need not see the same pairs. The first row is blank: a collective needs something to send.
+    counts: Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        blank = torch.zeros(1, 1 + 2 * len(self.names), dtype=torch.int64)
+        self.add_state("counts", blank, dist_reduce_fx="cat")
+
+    @abstractmethod
+    def count(self, prediction: Prediction) -> Sequence[int]:
+        """A numerator and a denominator for each of `names`, in one flat sequence."""
+
+    def update(self, predictions: Sequence[Prediction]) -> None:
+        rows = [(int.from_bytes(str(p.pair).encode()), *self.count(p)) for p in predictions]
+        totals = _sum_by_pair([*self.counts.tolist(), *rows])
+        self.counts = self.counts.new_tensor([[key, *counts] for key, counts in totals.items()])
+
+    def compute(self) -> dict[str, Tensor]:
+        totals = _sum_by_pair(self.counts.flatten(end_dim=-2).tolist())
+        blocks = {"": [sum(column) for column in zip(*totals.values(), strict=True)]}
+        blocks |= {"/" + key.to_bytes(8).lstrip(b"\0").decode(): totals[key] for key in sorted(totals) if key}
+        dtype = torch.float32 if self.device.type == "mps" else torch.float64
+        return {
+            name + suffix: torch.tensor(part / whole, dtype=dtype, device=self.device)
+            for suffix, counts in blocks.items()
+            for name, part, whole in zip(self.names, counts[::2], counts[1::2], strict=True)
+            if whole
+        }
