@@ -1,6 +1,7 @@
 """Edit counts between a reference and a hypothesis. Every edit costs one."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from rapidfuzz.distance import Levenshtein
 
@@ -9,10 +10,32 @@ from cs_lightning.text.normalize import characters, mixed_units, words
 # (kind, place in the reference, place in the hypothesis); the kind is "replace", "delete" or "insert".
 Edit = tuple[str, int, int]
 
+_SIZE = attrgetter("size")
+
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
     """The fewest edits that turn the reference's units into the hypothesis's, in order."""
     return Levenshtein.editops(reference, hypothesis).as_list()
+
+
+def stretches(edits: list[Edit]) -> list[list[int]]:
+    """Unbroken runs of edits, as [reference start, reference end, hypothesis start, hypothesis end]."""
+    runs: list[list[int]] = []
+    run = [-1] * 4
+    for kind, place, answer in edits:
+        if place != run[1]:
+            runs.append(run := [place, place, answer, answer])
+        run[1] += kind != "insert"
+        run[3] += kind != "delete"
+    return runs
+
+
+def edit_counts(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int, int]:
+    """Substitutions, deletions, insertions and the reference's length."""
+    edits = Levenshtein.editops(reference, hypothesis)
+    hits = sum(map(_SIZE, edits.as_matching_blocks()))
+    deletions, insertions = len(edits) - len(hypothesis) + hits, len(edits) - len(reference) + hits
+    return len(edits) - deletions - insertions, deletions, insertions, len(reference)
 
 
 def _errors(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int]:

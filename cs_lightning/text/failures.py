@@ -13,7 +13,7 @@ from cs_lightning.text.alignment import (
     align_utterance,
     script_labels,
 )
-from cs_lightning.text.edits import Edit
+from cs_lightning.text.edits import Edit, stretches
 from cs_lightning.text.normalize import characters
 from cs_lightning.text.pairs import Pair, foreign_letters
 
@@ -64,17 +64,10 @@ def has_loop(text: str) -> bool:
 
 def _has_inserted_run(edits: list[Edit]) -> bool:
     """Whether an unbroken stretch of edits adds `INSERTED_RUN` units, more than a translation would."""
-    inserted = spoken = 0
-    following = -1
-    for kind, place, _ in [*edits, ("end", -1, -1)]:
-        if place != following:
-            if inserted >= max(INSERTED_RUN, (UNITS_PER_TRANSLATED_UNIT - 1) * spoken):
-                return True
-            inserted = spoken = 0
-        inserted += kind == "insert"
-        spoken += kind != "insert"
-        following = place + (kind != "insert")
-    return False
+    return any(
+        stop - answer >= max(end - start + INSERTED_RUN, (end - start) * UNITS_PER_TRANSLATED_UNIT)
+        for start, end, answer, stop in stretches(edits)
+    )
 
 
 def _guessed_labels(alignment: Alignment, labels: str) -> str:
@@ -106,12 +99,11 @@ def _loss(alignment: Alignment, labels: str, pair: Pair) -> tuple[bool, bool, st
         answered = "".join(map(label_of.__getitem__, alignment.hypothesis.mixed))
     else:
         answered = _guessed_labels(alignment, labels)
-    missing, label = max(
-        (labels.count(label) - answered.count(label), label)
-        if 2 * answered.count(label) < labels.count(label)
-        else (0, label)
-        for label in _OTHER
-    )
+    missing, label = 0, MATRIX
+    for candidate in _OTHER:
+        spoken, written = labels.count(candidate), answered.count(candidate)
+        if 2 * written < spoken and spoken - written > missing:
+            missing, label = spoken - written, candidate
     if not missing:
         return False, False, None
     other = _OTHER[label]

@@ -1,0 +1,1 @@
+"""Scores with confidence intervals, and comparisons of systems. Nothing here imports torch."""

@@ -1,0 +1,101 @@
+"""What is counted for each utterance. Every published figure is a ratio of two sums of these counts."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cs_lightning.prediction import Prediction
+from cs_lightning.text.alignment import EMBEDDED, MATRIX, Alignment, align_utterance
+from cs_lightning.text.edits import edit_counts
+from cs_lightning.text.failures import Failures, diagnose
+from cs_lightning.text.folding import fold
+from cs_lightning.text.pier import edit_labels, has_switch
+
+Counts = dict[str, NDArray[np.int64]]
+Terms = NDArray[np.float64]
+
+ERROR_RATES = ("cer", "wer", "mer")
+EDITS = ("substitutions", "deletions", "insertions")
+_COLUMNS = (
+    *(f"{rate}_{part}" for rate in ERROR_RATES for part in (*EDITS, "length")),
+    *("hallucination", "wrong_script"),
+    # These need each unit's language, and are zero where "labelled" is.
+    *("labelled", "switches", "translation", "omission"),
+    *(f"{role}_{part}" for role in ("matrix", "embedded") for part in ("errors", "length", "lost")),
+)
+_UNLABELLED = (0,) * (len(_COLUMNS) - _COLUMNS.index("labelled"))
+
+
+def in_order(predictions: Iterable[Prediction]) -> list[Prediction]:
+    """Sorted by id, so that intervals do not depend on the order of a file's rows."""
+    return sorted(predictions, key=attrgetter("id"))
+
+
+def folded(prediction: Prediction) -> Prediction:
+    """The prediction with spelling variants folded on both sides."""
+    p = prediction
+    return p._replace(reference=fold(p.reference, p.pair), hypothesis=fold(p.hypothesis, p.pair))
+
+
+def assess(prediction: Prediction) -> tuple[Alignment, Failures, tuple[int, ...]]:
+    """Align and diagnose one utterance. The last item is its row for `tabulate`."""
+    pair = prediction.pair
+    alignment = align_utterance(prediction.reference, prediction.hypothesis, pair, prediction.embedded)
+    reference, hypothesis, edits, labels = alignment
+    failures = diagnose(alignment, prediction.hypothesis, pair)
+    mixed = edit_counts(reference.mixed, hypothesis.mixed)
+    spaced = reference.words is reference.mixed and hypothesis.words is hypothesis.mixed
+    row = (
+        *edit_counts(reference.characters, hypothesis.characters),
+        *(mixed if spaced else edit_counts(reference.words, hypothesis.words)),
+        *mixed,
+        failures.hallucination,
+        failures.wrong_script,
+    )
+    if labels is None:
+        return alignment, failures, row + _UNLABELLED
+    wrong = edit_labels(labels, edits)
+    by_language = (
+        *(True, has_switch(labels), bool(failures.translation), bool(failures.omission)),
+        *(wrong.count(MATRIX), labels.count(MATRIX), failures.lost == pair.matrix),
+        *(wrong.count(EMBEDDED), labels.count(EMBEDDED), failures.lost == pair.embedded),
+    )
+    return alignment, failures, row + by_language
+
+
+def tabulate(rows: Iterable[Sequence[int]]) -> Counts:
+    """Rows from `assess` as one array for each count."""
+    table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, len(_COLUMNS))
+    counts = dict(zip(_COLUMNS, np.ascontiguousarray(table.T), strict=True))
+    return counts | {f"{rate}_errors": sum(counts[f"{rate}_{e}"] for e in EDITS) for rate in ERROR_RATES}
+
+
+def count(predictions: Iterable[Prediction]) -> Counts:
+    """The counts of each prediction, in order."""
+    return tabulate(assess(prediction)[2] for prediction in predictions)
+
+
+def rate_terms(counts: Counts) -> dict[str, Terms]:
+    """For each rate, a (2, utterances) array: what each utterance adds above and below the line."""
+    terms: dict[str, tuple[NDArray[np.number | np.bool_], ...]] = {}
+    errors = {rate: (counts[f"{rate}_errors"], counts[f"{rate}_length"]) for rate in ERROR_RATES}
+    switches, everyone = counts["switches"], np.ones_like(counts["switches"])
+    errors["pier"] = counts["embedded_errors"] * switches, counts["embedded_length"] * switches
+    for rate, (edits, length) in errors.items():
+        terms[rate] = edits, length
+        terms[f"{rate}_mean"] = edits * (length > 0) / np.maximum(length, 1), length > 0
+    terms["shr"] = counts["wrong_script"], everyone
+    terms |= {mode: (counts[mode], counts["labelled"]) for mode in ("translation", "omission")}
+    terms["hallucination"] = counts["hallucination"], everyone
+    return {rate: np.array(parts, dtype=np.float64) for rate, parts in terms.items()}
+
+
+def language_terms(counts: Counts, role: str) -> dict[str, Terms]:
+    """Like `rate_terms`, for the units of the "matrix" or the "embedded" language alone."""
+    length, lost = counts[f"{role}_length"], counts[f"{role}_lost"]
+    terms = {"mer": (counts[f"{role}_errors"], length)}
+    terms |= {mode: (counts[mode] * lost, np.minimum(length, 1)) for mode in ("translation", "omission")}
+    return {rate: np.array(parts, dtype=np.float64) for rate, parts in terms.items()}

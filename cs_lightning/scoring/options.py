@@ -1,0 +1,32 @@
+"""The command-line options that `score`, `compare` and `report` share."""
+
+import argparse
+
+from cs_lightning.prediction import Prediction
+from cs_lightning.prediction_files import StrPath, read_predictions
+from cs_lightning.text.pairs import Pair
+
+
+def scoring_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"cs-lightning {command}",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--references",
+        metavar="FILE",
+        help="true transcripts, joined to the hypotheses by id; both may then also be Kaldi text or trn",
+    )
+    parser.add_argument("--pair", help="the language pair of rows that name none, such as cmn-eng or zh-en")
+    parser.add_argument(
+        "--fold",
+        action="store_true",
+        help="fold traditional Chinese to simplified, and drop Arabic vowel marks and tatweel, on both sides",
+    )
+    return parser
+
+
+def read_as_told(path: StrPath, options: argparse.Namespace) -> list[Prediction]:
+    """Read predictions with the parsed `--references` and `--pair`."""
+    return read_predictions(path, options.references, Pair.parse(options.pair) if options.pair else None)
