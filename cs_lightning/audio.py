@@ -57,6 +57,16 @@ def stream_audio(span: AudioSpan) -> Iterator[Waveform]:
         span_seconds(span, begins + position / SAMPLE_RATE if position else 0.0)
 
 
+def resample(waveform: Waveform, rate: int) -> Waveform:
+    """Mono samples of any rate at 16 kHz."""
+    samples = np.ascontiguousarray(waveform, np.float32)
+    if rate == SAMPLE_RATE or not len(samples):
+        return samples
+    frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+    frame.sample_rate = rate
+    return np.concatenate([samples[:0], *(block[:, 0] for block in _resampled(iter([frame]), None))])
+
+
 def recording_seconds(span: AudioSpan) -> float:
     """The length of the whole recording that holds `span`, without decoding it."""
     with _open(span) as (container, stream):
