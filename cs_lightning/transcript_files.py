@@ -39,5 +39,5 @@ def read_lines(path: Path) -> Iterator[tuple[int, Row]]:
             yield number, {"id": match[1], "text": line[: match.start()].strip()}
     else:
         for number, line in lines:
-            name, *text = line.split(maxsplit=1)
-            yield number, {"id": name, "text": "".join(text)}
+            name, *rest = line.split(maxsplit=1)
+            yield number, {"id": name, "text": "".join(rest)}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from cs_lightning.scoring.comparison import System, compare
 from cs_lightning.scoring.layout import TITLES
-from cs_lightning.scoring.options import read_as_told, scoring_parser
+from cs_lightning.scoring.options import read_as_told, scoring_parser, short_names
 from cs_lightning.scoring.summaries import comparison_latex, comparison_markdown, describe_comparison
 
 _METRICS = (*TITLES, "cer_mean", "wer_mean", "mer_mean", "pier_mean")
@@ -36,7 +36,8 @@ def run(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print every figure as JSON, rates as fractions")
     options = parser.parse_args(argv[1:])
-    groups = [(file, [file]) for file in options.files] + [(name, files) for name, *files in options.system]
+    groups = [(name, [file]) for name, file in zip(short_names(options.files), options.files, strict=True)]
+    groups += [(name, files) for name, *files in options.system]
     for name, files in groups:
         if not files or len(set(files)) < len(files):
             parser.error(f'--system "{name}" needs a name and then one file for each seed, each given once')

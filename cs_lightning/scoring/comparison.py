@@ -10,7 +10,7 @@ from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import require_ids
 from cs_lightning.scoring import bootstrap
 from cs_lightning.scoring.bootstrap import Estimate, Floats
-from cs_lightning.scoring.counts import count, folded, in_order, rate_terms
+from cs_lightning.scoring.counts import Counts, count, folded, in_order, rate_terms
 from cs_lightning.scoring.scores import Block, rows_by_pair, signature
 from cs_lightning.text.normalize import mixed_units
 
@@ -99,6 +99,15 @@ def compare(systems: Sequence[System], metric: str = "cer", folding: bool = Fals
     }
 
 
+def differences(predictions: Sequence[Prediction], before: Counts, after: Counts) -> Block:
+    """The overall paired comparison of two systems that are already counted on the same utterances."""
+    old, new = rate_terms(before), rate_terms(after)
+    pooled = bootstrap.estimate(
+        np.array([*old.values(), *new.values()]), bootstrap.speaker_numbers(predictions)
+    )
+    return _figures(pooled, list(old), slice(1, 2), slice(0, 1))
+
+
 def _figures(estimate: Estimate, rates: list[str], own: slice, baseline: slice | None) -> Block:
     values = estimate.values.reshape(-1, len(rates))  # (runs, rates)
     draws = estimate.resampled.reshape(*estimate.resampled.shape[:2], *values.shape)
@@ -111,20 +120,20 @@ def _figures(estimate: Estimate, rates: list[str], own: slice, baseline: slice |
             "interval": bootstrap.interval(resampled),
         }
         if baseline:
-            differences = resampled - draws[..., baseline, index].mean(axis=-1)
+            changes = resampled - draws[..., baseline, index].mean(axis=-1)
             figures[rate] |= {
                 "difference": bootstrap.number(seeds.mean() - values[baseline, index].mean()),
-                "difference_interval": bootstrap.interval(differences),
-                "p_value": _p_value(differences),
+                "difference_interval": bootstrap.interval(changes),
+                "p_value": _p_value(changes),
             }
     return figures
 
 
-def _p_value(differences: Floats) -> float | None:
+def _p_value(changes: Floats) -> float | None:
     """Two-sided: twice the share of resamples on the rarer side of zero, and never zero itself."""
     tails = [
         (min((draws <= 1e-12).sum(), (draws >= -1e-12).sum()) + 1) / (len(draws) + 1)
-        for draws in bootstrap.defined(differences)
+        for draws in bootstrap.defined(changes)
     ]
     return min(1.0, 2 * float(max(tails))) if tails else None
 

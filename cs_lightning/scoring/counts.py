@@ -70,7 +70,9 @@ def tabulate(rows: Iterable[Sequence[int]]) -> Counts:
     """Rows from `assess` as one array for each count."""
     table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, len(_COLUMNS))
     counts = dict(zip(_COLUMNS, np.ascontiguousarray(table.T), strict=True))
-    return counts | {f"{rate}_errors": sum(counts[f"{rate}_{e}"] for e in EDITS) for rate in ERROR_RATES}
+    for rate in ERROR_RATES:
+        counts[f"{rate}_errors"] = np.sum([counts[f"{rate}_{kind}"] for kind in EDITS], axis=0)
+    return counts
 
 
 def count(predictions: Iterable[Prediction]) -> Counts:

@@ -1,6 +1,8 @@
 """The command-line options that `score`, `compare` and `report` share."""
 
 import argparse
+from collections.abc import Sequence
+from pathlib import Path
 
 from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import StrPath, read_predictions
@@ -30,3 +32,10 @@ def scoring_parser(command: str, description: str | None) -> argparse.ArgumentPa
 def read_as_told(path: StrPath, options: argparse.Namespace) -> list[Prediction]:
     """Read predictions with the parsed `--references` and `--pair`."""
     return read_predictions(path, options.references, Pair.parse(options.pair) if options.pair else None)
+
+
+def short_names(paths: Sequence[StrPath]) -> list[str]:
+    """A different name for each file: its stem where that is enough, or else its path."""
+    stems = [Path(path).stem for path in paths]
+    names = stems if len(set(stems)) == len(stems) else [str(path) for path in paths]
+    return [f"{name} ({index})" if names.count(name) > 1 else name for index, name in enumerate(names, 1)]

@@ -125,11 +125,8 @@ def _cer_if_folded(
         for row in rows[_foldable(texts, pair)].tolist():
             p = folded(predictions[row])
             errors[row], length[row] = character_errors(p.reference, p.hypothesis)
-    before, after = (
-        bootstrap.number(bootstrap.ratios(np.array([part.sum(), whole.sum()]))[()])
-        for part, whole in ((counts["cer_errors"], counts["cer_length"]), (errors, length))
-    )
-    return None if after == before else after
+    same = errors.sum() * counts["cer_length"].sum() == counts["cer_errors"].sum() * length.sum()
+    return None if same or not length.any() else float(errors.sum() / length.sum())
 
 
 def _foldable(texts: list[str], pair: Pair) -> Integers:

@@ -53,6 +53,7 @@ def align_utterance(reference: str, hypothesis: str, pair: Pair, embedded: Marks
     """Normalise and align. `embedded` holds character ranges of `reference`, used if the script is shared."""
     ours = units(reference)
     theirs = ours if hypothesis == reference else units(hypothesis)
+    labels: str | None
     if (label_of := script_labels(pair)) is not None:
         labels = "".join(map(label_of.__getitem__, ours.mixed))
     else:

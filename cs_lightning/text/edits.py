@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import cast
 
 from rapidfuzz.distance import Levenshtein
 
@@ -15,7 +16,7 @@ _SIZE = attrgetter("size")
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
     """The fewest edits that turn the reference's units into the hypothesis's, in order."""
-    return Levenshtein.editops(reference, hypothesis).as_list()
+    return cast("list[Edit]", Levenshtein.editops(reference, hypothesis).as_list())
 
 
 def stretches(edits: list[Edit]) -> list[list[int]]:

@@ -31,6 +31,11 @@ class Units(NamedTuple):
     mixed: list[str]
 
 
+def is_unspaced(character: str) -> bool:
+    """Whether the character's script is written without spaces between words."""
+    return bool(_UNSPACED.match(character))
+
+
 def _rewrite(code_point: int) -> str | int | None:
     character = chr(code_point)
     category = unicodedata.category(character)
@@ -38,7 +43,7 @@ def _rewrite(code_point: int) -> str | int | None:
         return None
     if category[0] == "P":
         return ord(" ")
-    return f"{_BREAK}{character}{_BREAK}" if _UNSPACED.match(character) else code_point
+    return f"{_BREAK}{character}{_BREAK}" if is_unspaced(character) else code_point
 
 
 _REWRITES = Memo(_rewrite)

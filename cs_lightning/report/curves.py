@@ -1,0 +1,72 @@
+"""Training curves from a run's CSV logs, as coordinates for small SVG charts."""
+
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cs_lightning.errors import UserError
+from cs_lightning.report.sources import last_number
+from cs_lightning.tables import read_rows
+
+Logs = dict[str, dict[float, float]]
+
+WIDTH, HEIGHT = 240, 100
+_MAX_POINTS = 240
+_PER_PAIR = re.compile(r"/[a-z]{3}-[a-z]{3}$")
+_STAGES = ("val", "train", "refine")
+
+
+class Chart(NamedTuple):
+    """`lines` holds each column's points, in a box of `WIDTH` by `HEIGHT` that spans the two ranges."""
+
+    title: str
+    lines: dict[str, list[tuple[float, float]]]
+    steps: tuple[float, float]
+    values: tuple[float, float]
+
+
+def read_logs(run: Path) -> Logs:
+    """Each column's value by step. A resumed run's rows replace earlier ones for the same step."""
+    logs: Logs = {}
+    for folder in sorted(run.glob("logs/version_*"), key=last_number):
+        if not (path := folder / "metrics.csv").is_file():
+            continue
+        for line, row in read_rows(path, ["step"]):
+            if not any(name.startswith("train/") for name in row):
+                break  # `validate` and `test` log too, but their steps do not count updates.
+            try:
+                for name, cell in row.items():
+                    if cell and name.startswith(_STAGES) and math.isfinite(value := float(cell)):
+                        logs.setdefault(name, {})[float(row["step"])] = value
+            except ValueError as error:
+                raise UserError(f"{path}:{line}: {error}; repair or remove that row.") from None
+    return logs
+
+
+def _chart(title: str, columns: Logs) -> Chart:
+    series = {}
+    for name, values in columns.items():
+        points = np.array(sorted(values.items()))
+        series[name] = np.array(
+            [run.mean(axis=0) for run in np.array_split(points, min(len(points), _MAX_POINTS))]
+        )
+    everything = np.concatenate(list(series.values()))
+    low, high = everything.min(axis=0), everything.max(axis=0)
+    lines = {}
+    for name, points in series.items():
+        shares = np.divide(points - low, high - low, out=np.full(points.shape, 0.5), where=high > low)
+        lines[name] = [(round(x * WIDTH, 1), round((1 - y) * HEIGHT, 1)) for x, y in shares.tolist()]
+    return Chart(title, lines, (low[0], high[0]), (low[1], high[1]))
+
+
+def charts(logs: Logs) -> list[Chart]:
+    """A chart for each overall figure. A second pass shares the chart of the first."""
+    grouped: dict[str, Logs] = {}
+    for stage in _STAGES:
+        for name in sorted(logs):
+            if name.startswith(stage) and not _PER_PAIR.search(name):
+                grouped.setdefault(re.sub("^refine/", "train/", name), {})[name] = logs[name]
+    return [_chart(title, columns) for title, columns in grouped.items()]
