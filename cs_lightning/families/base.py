@@ -1,0 +1,229 @@
+"""The contract between the trainer and a model family."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import AutoTokenizer
+
+from cs_lightning.completion import Request
+from cs_lightning.errors import UserError
+from cs_lightning.families.attention import Layout, use_layouts
+
+if TYPE_CHECKING:
+    from cs_lightning.utterance import Waveform
+
+# What a model folder holds besides its weights and their index. No code, and no pickles.
+SIDE_FILES = ("*.json", "*.txt", "*.jinja", "*.model")
+
+
+class Prompt(NamedTuple):
+    """Tokens, and the frozen encoder's `(frames, width)` output.
+
+    In an audio LLM the audio stands in for the tokens from `audio_start` on, one frame each.
+    """
+
+    tokens: tuple[int, ...]
+    audio: Tensor
+    audio_start: int = 0
+
+    @property
+    def size(self) -> int:
+        """About how many keys the decoder holds for it."""
+        return max(len(self.tokens), len(self.audio))
+
+
+class Family(nn.Module):
+    """Encodes audio, builds prompts and runs the decoder of one kind of model.
+
+    A family is made empty, and filled by `load`. It is picked by the `model_type` in a checkpoint's config.
+
+    Attributes:
+        lora_targets: The linear layers inside one decoder layer that LoRA adapts.
+        follows_instructions: It reads an instruction, and can be asked for answer tags.
+        max_seconds: The longest clip that it hears whole.
+        max_positions: The most tokens in a prompt and one completion together.
+        stop_tokens: The first of them ends a training target.
+        autocast_dtype: Set when the weights have mixed types and products should run in this one.
+    """
+
+    model_types: ClassVar[tuple[str, ...]] = ()
+    model_class: ClassVar[Any]
+    lora_targets: ClassVar[tuple[str, ...]]
+    follows_instructions: ClassVar[bool] = True
+    max_seconds: ClassVar[float] = 30.0
+
+    model: Any
+    tokenizer: Any
+    folder: Path
+    max_positions: int
+    stop_tokens: tuple[int, ...]
+    autocast_dtype: torch.dtype | None = None
+
+    @property
+    def decoder(self) -> Any:
+        """The transformers model whose `layers` make the text states, without the head."""
+        raise NotImplementedError
+
+    @property
+    def head(self) -> nn.Module:
+        return self.model.get_output_embeddings()
+
+    @property
+    def projector(self) -> Sequence[nn.Module]:
+        """The parts between the frozen encoder and the decoder."""
+        return ()
+
+    def decoder_parts(self) -> Sequence[nn.Module]:
+        """What full tuning trains."""
+        return self.decoder, self.head
+
+    def prepare(self) -> None:
+        """Finish loading: set `max_positions` and `stop_tokens`, and read the feature extractor."""
+        raise NotImplementedError
+
+    def encode(self, waveforms: Sequence["Waveform"]) -> list[Tensor]:
+        """Run the frozen encoder on 16 kHz clips of at most `max_seconds`."""
+        raise NotImplementedError
+
+    def prompt(self, audio: Tensor, request: Request) -> Prompt:
+        raise NotImplementedError
+
+    def run(
+        self, tokens: Tensor, positions: Tensor, layout: Layout, prompts: Sequence[tuple[int, Prompt]] = ()
+    ) -> Tensor:
+        """Decoder states `(tokens, width)` of one row. `prompts` says where in it each prompt starts."""
+        raise NotImplementedError
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.head(states)
+
+    def banned_tokens(self) -> tuple[Sequence[int], Sequence[int]]:
+        """Tokens that the model is never allowed to write, and those that it may not start with."""
+        return (), ()
+
+    def target(self, text: str) -> tuple[int, ...]:
+        """The completion that says `text` and ends."""
+        return *self.tokenize(text), self.stop_tokens[0]
+
+    def tokenize(self, text: str) -> list[int]:
+        """Text stays text: the name of a control token in it does not become that token."""
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.backend_tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
+
+    def token_id(self, name: str) -> int:
+        if (token := self.tokenizer.backend_tokenizer.token_to_id(name)) is None:
+            raise UserError(
+                f"{self.folder}: the tokenizer lacks {name}; use the model's own tokenizer files."
+            )
+        return token
+
+    def read_config(self, folder: Path) -> Any:
+        return self.model_class.config_class.from_pretrained(folder)
+
+    def read_weights(self, folder: Path) -> dict[str, Tensor] | None:
+        """Tensors under the names of `model_class`, if the files use others that transformers cannot map."""
+        return None
+
+    def outline(self, folder: Path) -> None:
+        """Build the model on the meta device from its config alone, to count its weights."""
+        with torch.device("meta"):
+            self.model = self.model_class(self.read_config(folder))
+
+    def load(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+        """Read a model folder. Everything starts frozen and in eval mode."""
+        self.folder = folder
+        config = self.read_config(folder)
+        try:
+            weights = self.read_weights(folder)
+            self.model, loading = self.model_class.from_pretrained(
+                folder if weights is None else None,
+                config=config,
+                state_dict=weights,
+                dtype=dtype,
+                use_safetensors=True,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        except SafetensorError as error:
+            raise UserError(f"{folder}: damaged weights ({error}); download or copy them again.") from None
+        for kind in ("missing", "unexpected", "mismatched"):
+            if names := sorted(map(str, loading[f"{kind}_keys"])):
+                raise UserError(
+                    f"{folder}: {len(names)} {kind} tensors, such as {names[0]}. "
+                    "The weights and config.json must come from the same model."
+                )
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        self.prepare()
+        use_layouts(self.decoder)
+        self.requires_grad_(False).eval()
+
+    def save(self, folder: Path) -> None:
+        """Write a folder that `load` reads, and that decodes greedily by default, as evaluation does."""
+        for pattern in SIDE_FILES:
+            for file in self.folder.glob(pattern):
+                if not file.name.endswith(".index.json"):
+                    shutil.copyfile(file, folder / file.name)
+        self.model.save_pretrained(folder)
+        path = folder / "generation_config.json"
+        settings = json.loads(path.read_text("utf-8")) if path.exists() else {}
+        for name in (
+            "do_sample",
+            "temperature",
+            "top_k",
+            "top_p",
+            "repetition_penalty",
+            "no_repeat_ngram_size",
+        ):
+            settings.pop(name, None)
+        settings.pop("_from_model_config", None)
+        settings["eos_token_id"] = list(self.stop_tokens) if self.stop_tokens[1:] else self.stop_tokens[0]
+        path.write_text(json.dumps(settings, indent=2), "utf-8")
+
+    @property
+    def device(self) -> torch.device:
+        return self.decoder.embed_tokens.weight.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type that products run in."""
+        return self.autocast_dtype or self.decoder.embed_tokens.weight.dtype
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """The context for any call of the model. Cached casts would go stale between two updates."""
+        if self.autocast_dtype is None:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.autocast_dtype, cache_enabled=False)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Dropout and activation checkpointing act only in here, and only in the decoder's layers."""
+        self.decoder.layers.train()
+        try:
+            yield
+        finally:
+            self.decoder.layers.eval()
+
+    def train(self, mode: bool = True) -> "Family":
+        """Stay in eval mode, whatever a strategy asks: `learning` switches the one part that trains."""
+        return super().train(False)
+
+    def checkpoint_activations(self) -> None:
+        self.decoder.activation_checkpointing_enable({"use_reentrant": False})
+        # Only reentrant checkpointing needs gradients for frozen embeddings.
+        self.decoder.disable_input_require_grads()
+
+    def compile_layers(self) -> None:
+        """Compile each decoder layer around its attention. The layers share their compiled code."""
+        # One variant each for gradients on and off, adapters on and off, and single tokens.
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
+        for layer in self.decoder.layers:
+            layer.compile(dynamic=True)

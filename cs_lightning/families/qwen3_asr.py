@@ -1,0 +1,81 @@
+"""Qwen3-ASR."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+from transformers import Qwen3ASRFeatureExtractor, Qwen3ASRForConditionalGeneration
+from transformers.models.qwen3_asr.processing_qwen3_asr import LANGUAGE_CODE_TO_NAME
+
+from cs_lightning.completion import Request
+from cs_lightning.errors import UserError
+from cs_lightning.families.audio_llm import AudioLLM
+from cs_lightning.text.pairs import language_tag
+from cs_lightning.utterance import SAMPLE_RATE
+
+if TYPE_CHECKING:
+    from cs_lightning.utterance import Waveform
+
+
+class Qwen3ASR(AudioLLM):
+    """It takes no instruction. It is told the matrix language, and gets a draft as its context."""
+
+    model_types = ("qwen3_asr",)
+    model_class = Qwen3ASRForConditionalGeneration
+    follows_instructions = False
+    max_seconds = 1200.0
+
+    @property
+    def decoder(self) -> Any:
+        return self.model.model.language_model
+
+    @property
+    def projector(self) -> Sequence[nn.Module]:
+        return (self.model.model.multi_modal_projector,)
+
+    def read_config(self, folder: Path) -> Any:
+        if "thinker_config" in json.loads((folder / "config.json").read_bytes()):
+            raise UserError(
+                f"{folder} has the layout of the qwen-asr package; "
+                "use the repository that ends in -hf, such as Qwen/Qwen3-ASR-1.7B-hf."
+            )
+        return super().read_config(folder)
+
+    def prepare(self) -> None:
+        self.extractor = Qwen3ASRFeatureExtractor.from_pretrained(self.folder)
+        self.audio_token = self.model.config.audio_token_id
+        self.stop_tokens = self.token_id("<|im_end|>"), self.token_id("<|endoftext|>")
+        self.max_positions = self.decoder.config.max_position_embeddings
+
+    def encode(self, waveforms: Sequence["Waveform"]) -> list[Tensor]:
+        """One clip at a time: the last frame and the attention windows depend on a batch's longest clip."""
+        tower = self.model.model.audio_tower
+        encoded = []
+        for waveform in waveforms:
+            features = self.extractor(
+                waveform,
+                sampling_rate=SAMPLE_RATE,
+                padding=True,
+                return_attention_mask=True,
+                n_window=tower.n_window,
+            )
+            mels = features["input_features"].to(tower.conv2d1.weight)
+            encoded.append(tower(mels, features["attention_mask"].to(mels.device)).last_hidden_state)
+        return encoded
+
+    def project(self, audio: Tensor) -> Tensor:
+        return self.model.model.multi_modal_projector(audio)
+
+    def around_audio(self, request: Request) -> tuple[list[int], list[int]]:
+        start, end = "<|im_start|>", "<|im_end|>"
+        known = (LANGUAGE_CODE_TO_NAME.get(language_tag(code)) for code in request.pair)
+        language = next(filter(None, known), request.pair.names[0])
+        before = self.spell(
+            start, f"system\n{request.draft or ''}", end, "\n", start, "user\n", "<|audio_start|>"
+        )
+        after = self.spell(
+            "<|audio_end|>", "", end, "\n", start, f"assistant\nlanguage {language}", "<asr_text>"
+        )
+        return before, after

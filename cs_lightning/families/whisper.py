@@ -1,0 +1,109 @@
+"""Whisper."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import regex
+import torch
+from torch import Tensor
+from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+from cs_lightning.completion import Request
+from cs_lightning.errors import UserError
+from cs_lightning.families.attention import Layout
+from cs_lightning.families.base import Family, Prompt
+from cs_lightning.text.pairs import Pair, language_tag
+from cs_lightning.utterance import SAMPLE_RATE
+
+if TYPE_CHECKING:
+    from cs_lightning.utterance import Waveform
+
+_WHISPER_TAGS = {"jv": "jw", "nb": "no", "fil": "tl", "yue": "zh"}
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+
+
+def log_mels(extractor: Any, waveforms: Sequence["Waveform"], like: Tensor, **options: Any) -> Tensor:
+    """Whisper's spectrograms, computed on the device of `like` and given its type."""
+    features = extractor(list(waveforms), sampling_rate=SAMPLE_RATE, device=str(like.device), **options)
+    return torch.as_tensor(features["input_features"]).to(like)
+
+
+class Whisper(Family):
+    """An encoder-decoder. It is told the matrix language, and gets a draft as the previous text."""
+
+    model_types = ("whisper",)
+    model_class = WhisperForConditionalGeneration
+    lora_targets = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
+    follows_instructions = False
+
+    @property
+    def decoder(self) -> Any:
+        return self.model.model.decoder
+
+    def prepare(self) -> None:
+        self.extractor = WhisperFeatureExtractor.from_pretrained(self.folder)
+        self.settings = self.model.generation_config
+        if not getattr(self.settings, "lang_to_id", None):
+            raise UserError(
+                f"{self.folder}: generation_config.json lists no languages; "
+                "use a multilingual Whisper, not one that ends in .en."
+            )
+        self.stop_tokens = (self.token_id("<|endoftext|>"),)
+        self.max_positions = self.model.config.max_target_positions
+        # Skipping layers at random would make ranks reduce different gradients.
+        self.decoder.layerdrop = 0.0
+
+    def encode(self, waveforms: Sequence["Waveform"]) -> list[Tensor]:
+        encoder = self.model.model.encoder
+        return list(encoder(log_mels(self.extractor, waveforms, encoder.conv1.weight)).last_hidden_state)
+
+    def _language(self, pair: Pair) -> int:
+        for tag in map(language_tag, pair):
+            for spelling in (tag, _WHISPER_TAGS.get(tag)):
+                if token := self.settings.lang_to_id.get(f"<|{spelling}|>"):
+                    return token
+        raise UserError(f"Whisper knows neither language of {pair}; use an audio LLM for this pair.")
+
+    def prompt(self, audio: Tensor, request: Request) -> Prompt:
+        settings = self.settings
+        tokens = (
+            settings.decoder_start_token_id,
+            self._language(request.pair),
+            settings.task_to_id["transcribe"],
+            settings.no_timestamps_token_id,
+        )
+        if request.draft:
+            previous = self.tokenize(f" {request.draft}")[-(self.max_positions // 2 - 1) :]
+            tokens = (self.token_id("<|startofprev|>"), *previous, *tokens)  # type: ignore[assignment]
+        return Prompt(tokens, audio)
+
+    def run(
+        self, tokens: Tensor, positions: Tensor, layout: Layout, prompts: Sequence[tuple[int, Prompt]] = ()
+    ) -> Tensor:
+        if prompts:
+            audio = torch.cat([prompt.audio for _, prompt in prompts])
+        else:
+            # The layout holds the audio's keys by now. One frame keeps cross-attention switched on.
+            audio = self.decoder.embed_tokens.weight[:1]
+        output = self.decoder(
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            encoder_hidden_states=audio[None],
+            use_cache=False,
+            layout=layout,
+        )
+        return output.last_hidden_state[0]
+
+    def banned_tokens(self) -> tuple[Sequence[int], Sequence[int]]:
+        return self.settings.suppress_tokens or (), self.settings.begin_suppress_tokens or ()
+
+    def target(self, text: str) -> tuple[int, ...]:
+        """Whisper starts with a space, except in scripts that have none or where it may not."""
+        spaced = super().target(f" {text}")
+        return (
+            super().target(text) if _UNSPACED.match(text) or spaced[0] in self.banned_tokens()[1] else spaced
+        )
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        # Control and time tokens all come after the end token.
+        return super().detokenize([token for token in tokens if token < self.stop_tokens[0]])

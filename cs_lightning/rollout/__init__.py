@@ -1,0 +1,1 @@
+"""The fast path: a prompt is computed once, however many completions share it."""

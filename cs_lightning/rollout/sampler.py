@@ -1,0 +1,242 @@
+"""Sampling many completions of each prompt, or the greedy one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from cs_lightning.errors import UserError
+from cs_lightning.families.base import Family, Prompt
+from cs_lightning.rollout.distribution import Distribution, draw
+from cs_lightning.rollout.memory import Memory, Prefill, Step
+from cs_lightning.rollout.packing import PackedRow
+from cs_lightning.rollout.replay import Replays
+
+# With fixed shapes: steps between looks at what has ended, and the unit that slot counts round up to.
+BURST = 8
+SLOT_UNIT = 128
+# The length that room is first made for. Longer completions make the buffers grow.
+USUAL_TOKENS = 64
+
+
+@dataclass
+class Sample:
+    """A completion as it grows. `group` is its prompt's place in the memory, `seat` its own in the group."""
+
+    group: int
+    seat: int
+    prompt_length: int
+    limit: int
+    uniforms: Tensor | None
+    tokens: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+    finished: bool = False
+
+    @property
+    def live(self) -> bool:
+        return not self.finished and len(self.tokens) < self.limit
+
+
+def _round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+class Sampler:
+    """Decodes groups together. The step shrinks as completions end, and reads only filled slots.
+
+    Args:
+        budget: How many tokens' keys and values to plan for at once. More prompts are decoded in turns.
+        fixed_shapes: Round sizes up and take several steps between host syncs, so that steps repeat their
+            shapes. By default on a GPU only: a CPU gains nothing, and pays for the padding.
+        cuda_graphs: On a GPU, replay steps as graphs.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        budget: int = 16384,
+        fixed_shapes: bool | None = None,
+        cuda_graphs: bool = True,
+    ) -> None:
+        on_gpu = family.device.type == "cuda"
+        self.family = family
+        self.budget = budget
+        self.distribution = Distribution(family)
+        self.fixed_shapes = on_gpu if fixed_shapes is None else fixed_shapes
+        self._use_graphs = cuda_graphs and on_gpu and self.fixed_shapes
+        self.release()
+
+    def release(self) -> None:
+        """Give back the buffers and graphs."""
+        self._memory: Memory | None = None
+        self._replays: Replays | None = None
+        self._addresses: list[int] = []
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        uniforms: Tensor | None = None,
+        temperature: float = 1.0,
+    ) -> list[list[Sample]]:
+        """Each prompt's completions.
+
+        `uniforms` is `(prompts, completions, max_new_tokens)`, float64 on the CPU, and decides every draw.
+        Without it, each prompt gets its greedy completion.
+        """
+        self.distribution.temperature = temperature
+        seats = 1 if uniforms is None else uniforms.shape[1]
+        room = seats * min(max_new_tokens, USUAL_TOKENS)
+        done: dict[int, list[Sample]] = {}
+        waiting = sorted(range(len(prompts)), key=lambda index: -prompts[index].size)
+        while waiting:
+            turns = -(-len(waiting) // max(1, self.budget // (prompts[waiting[0]].size + room)))
+            count = -(-len(waiting) // turns)
+            turn, waiting = waiting[:count], waiting[count:]
+            draws = None if uniforms is None else uniforms[turn]
+            done.update(
+                zip(turn, self._decode([prompts[i] for i in turn], max_new_tokens, draws, room), strict=True)
+            )
+        return [done[index] for index in range(len(prompts))]
+
+    def _decode(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, uniforms: Tensor | None, room: int
+    ) -> list[list[Sample]]:
+        groups = []
+        for index, prompt in enumerate(prompts):
+            limit = min(max_new_tokens, self.family.max_positions - len(prompt.tokens))
+            if limit < 1:
+                raise UserError(
+                    f"a prompt of {len(prompt.tokens)} tokens fills the model; shorten the instruction."
+                )
+            draws = [None] if uniforms is None else uniforms[index]
+            groups.append(
+                [Sample(index, seat, len(prompt.tokens), limit, row) for seat, row in enumerate(draws)]
+            )
+        filled = [len(prompt.tokens) for prompt in prompts]
+        memory = self._reserve(len(prompts), len(groups[0]), max(filled) + room)
+        live = [sample for group in groups for sample in group]
+        with self.family.computing():
+            self._record(live, *self._prefill(memory, prompts, uniforms))
+            while live := [sample for sample in live if sample.live]:
+                self._compact(memory, live, filled)
+                self._record(live, *self._burst(memory, live, filled))
+        if not self._use_graphs:
+            self.release()
+        return groups
+
+    def _reserve(self, groups: int, seats: int, slots: int) -> Memory:
+        # A graph holds the weights' addresses, which a strategy may change when it starts.
+        addresses = [weight.data_ptr() for weight in self.family.parameters()] if self._use_graphs else []
+        slots = _round_up(slots, SLOT_UNIT)
+        if self._memory is not None and addresses == self._addresses:
+            held = self._memory.visible.shape
+            if (
+                groups <= held[0]
+                and seats == held[1]
+                and held[0] * slots <= max(2 * self.budget, groups * slots)
+            ):
+                return self._widen(self._memory, slots)
+        self.release()
+        self._memory = Memory(groups, seats, slots, self.family.dtype, self.family.device)
+        self._addresses = addresses
+        return self._memory
+
+    def _widen(self, memory: Memory, slots: int) -> Memory:
+        if slots > memory.slots:
+            self._replays = None
+            memory.grow(_round_up(slots + slots // 4, SLOT_UNIT))
+        return memory
+
+    def _prefill(
+        self, memory: Memory, prompts: Sequence[Prompt], uniforms: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        device = self.family.device
+        row = PackedRow(prompts, [()] * len(prompts), device)
+        states = self.family.run(row.tokens, row.positions, Prefill(memory, row), row.prompts)
+        logits = self.family.logits(states[[start + len(prompt.tokens) - 1 for start, prompt in row.prompts]])
+        logits = self.distribution.adjust(logits, first=torch.arange(len(prompts), device=device))
+        tokens, log_probs = draw(logits, None if uniforms is None else uniforms[:, :, 0].to(device))
+        return tokens.view(-1, 1), log_probs.view(-1, 1)
+
+    def _record(self, samples: list[Sample], tokens: Tensor, log_probs: Tensor) -> None:
+        """Append `(rows, steps)` results, up to each sample's end. Rows past the samples are padding."""
+        for sample, new_tokens, new_log_probs in zip(
+            samples, tokens.tolist(), log_probs.tolist(), strict=False
+        ):
+            for token, log_prob in zip(new_tokens, new_log_probs, strict=True):
+                if sample.live:
+                    sample.tokens.append(token)
+                    sample.log_probs.append(log_prob)
+                    sample.finished = token in self.family.stop_tokens
+
+    def _compact(self, memory: Memory, live: list[Sample], filled: list[int]) -> None:
+        """Move live groups to the front, so that the step can leave the others out."""
+        used = {sample.group for sample in live}
+        free = [place for place in range(len(used)) if place not in used]
+        moves = dict(zip([place for place in sorted(used) if place >= len(used)], free, strict=True))
+        for source, target in moves.items():
+            memory.move(source, target, filled[source])
+            filled[target] = filled[source]
+        del filled[len(used) :]
+        for sample in live:
+            sample.group = moves.get(sample.group, sample.group)
+
+    def _burst(self, memory: Memory, live: list[Sample], filled: list[int]) -> tuple[Tensor, Tensor]:
+        """Take some steps without a host sync. Returns `(rows, steps)` tokens and log-probabilities."""
+        done = len(live[0].tokens)
+        steps = min(BURST if self.fixed_shapes else 1, *(sample.limit - done for sample in live))
+        widths = Counter(sample.group for sample in live)
+        rows = []
+        for s in live:
+            rows.append(
+                (s.tokens[-1], s.prompt_length + done - 1, s.group, s.seat, filled[s.group], widths[s.group])
+            )
+            filled[s.group] += 1
+        for group, width in widths.items():
+            filled[group] += (steps - 1) * width
+        groups, slots, padding = len(filled), max(filled), 0
+        if self.fixed_shapes:
+            groups, slots = min(_power_of_two(groups), len(memory.visible)), _round_up(slots, SLOT_UNIT)
+            padding = min(_power_of_two(len(rows)), memory.visible.shape[:2].numel()) - len(rows)
+        self._widen(memory, slots)
+
+        device = self.family.device
+        table = torch.tensor(rows + rows[-1:] * padding, device=device).T.contiguous()
+        draws = [
+            s.uniforms[done : done + steps] for s in live + live[-1:] * padding if s.uniforms is not None
+        ]
+        uniforms = [torch.stack(draws, 1).to(device)] if draws else []
+        step = partial(self._step, memory, groups, slots)
+        if self._use_graphs:
+            self._replays = self._replays or Replays()
+            step = partial(
+                self._replays,
+                (table.shape[1], groups, slots, bool(uniforms), self.distribution.temperature),
+                step,
+            )
+        tokens, log_probs = [], []
+        for index in range(steps):
+            token, log_prob = step(table, *(numbers[index] for numbers in uniforms))
+            tokens.append(token.clone())
+            log_probs.append(log_prob.clone())
+            table[0] = token[:, 0]
+            table[1] += 1
+            table[4] += table[5]
+        return torch.cat(tokens, 1), torch.cat(log_probs, 1)
+
+    def _step(
+        self, memory: Memory, groups: int, slots: int, table: Tensor, uniforms: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        tokens, positions, group, seat, slot, _ = table
+        states = self.family.run(tokens, positions, Step(memory, groups, slots, group, seat, slot))
+        logits = self.distribution.adjust(self.family.logits(states))
+        return draw(logits, None if uniforms is None else uniforms[:, None])

@@ -1,0 +1,1 @@
+"""Checkpoints, exports, and turning any `pretrained` into a loaded family."""

@@ -1,0 +1,180 @@
+"""The checkpoint format: a folder of safetensors and `state.json`, which appears whole or not at all.
+
+docs/runs.md describes it. Later releases must read every version that was released.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from cs_lightning.errors import UserError
+from cs_lightning.prediction_files import write_atomically
+
+FORMAT_VERSION = 1
+STATE = "state.json"
+SHARD_BYTES = 2 << 30
+
+
+class Wording(msgspec.Struct):
+    """How the model was asked, and how its answers were bounded, in evaluation."""
+
+    template: str
+    tagged: bool
+    max_new_tokens: int
+    max_seconds: float
+
+
+class Progress(msgspec.Struct):
+    """`updates` and `batches` count over the run; `position` is the next batch within `epoch`."""
+
+    updates: int
+    batches: int
+    epoch: int
+    position: int
+
+
+class State(msgspec.Struct, kw_only=True):
+    """Everything but tensors.
+
+    Attributes:
+        base: The frozen weights' home: a hub id with its revision, a folder, or an earlier checkpoint.
+        base_fingerprint: Tells whether `base` still holds the same weights.
+        adapter: The arguments of `LoRA`, or None when the tensors replace the base's own.
+        scores: Validation figures, where this step was validated. `scores[monitor]` picks the best.
+        tensor_counts: How many tensors of each kind were written, to tell a partial copy.
+    """
+
+    format_version: int = FORMAT_VERSION
+    method: str
+    base: str
+    base_fingerprint: str
+    data_fingerprint: str
+    dtype: str
+    adapter: dict[str, Any] | None
+    wording: Wording
+    progress: Progress
+    monitor: str
+    scores: dict[str, float] = {}
+    tensor_counts: dict[str, int] = {}
+
+
+def read_versioned(path: Path, kind: type[Any], newest: int) -> Any:
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict)
+        if fields.get("format_version", 0) > newest:
+            raise UserError(f"{path} was written by a newer cs-lightning; upgrade to read it.")
+        return msgspec.convert(fields, kind)
+    except msgspec.MsgspecError as error:
+        raise UserError(f"{path} is damaged ({error}); restore it from a copy.") from None
+
+
+class Checkpoint(NamedTuple):
+    folder: Path
+    state: State
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        return cls(folder, read_versioned(folder / STATE, State, FORMAT_VERSION))
+
+    def tensors(self, kind: str) -> dict[str, Callable[[], Tensor]]:
+        """A reader for each tensor of the "weights" or of the "optimizer"."""
+        try:
+            files = [safe_open(path, "pt") for path in sorted(self.folder.glob(f"{kind}-*.safetensors"))]
+        except SafetensorError as error:
+            raise UserError(f"{self.folder} is damaged ({error}); restore it from a copy.") from None
+        readers = {name: partial(file.get_tensor, name) for file in files for name in file.offset_keys()}
+        if len(readers) != self.state.tensor_counts.get(kind, 0):
+            raise UserError(f"{self.folder} lacks some of its {kind} files; copy the whole folder.")
+        return dict(readers)
+
+
+def checkpoints(run: Path) -> list[Checkpoint]:
+    """A run's checkpoints, oldest first."""
+    found = [Checkpoint.read(path.parent) for path in (run / "checkpoints").glob(f"step-*/{STATE}")]
+    return sorted(found, key=lambda checkpoint: checkpoint.state.progress.updates)
+
+
+def best(found: list[Checkpoint]) -> Checkpoint:
+    """The lowest validation error, the later of equals, or else the latest."""
+    return min(reversed(found), key=lambda c: c.state.scores.get(c.state.monitor, float("inf")))
+
+
+def find_checkpoint(folder: Path) -> Checkpoint | None:
+    """The checkpoint that a folder is or, for a run, its best. None for any other folder."""
+    if (folder / STATE).exists() and not (folder / "config.json").exists():
+        return Checkpoint.read(folder)
+    return best(found) if (found := checkpoints(folder)) else None
+
+
+def write_state(folder: Path, state: State) -> None:
+    write_atomically(folder / STATE, [msgspec.json.format(msgspec.json.encode(state))])
+    _flush(folder / STATE)
+
+
+def write_checkpoint(run: Path, state: State, **kinds: Iterable[tuple[str, Tensor]]) -> None:
+    """Write to a hidden folder, flush it, rename it, and only then remove what it replaces."""
+    parent = run / "checkpoints"
+    for leftover in parent.glob(".step-*"):
+        shutil.rmtree(leftover)
+    name = f"step-{state.progress.updates:06d}"
+    hidden = parent / f".{name}"
+    try:
+        hidden.mkdir(parents=True)
+        for kind, tensors in kinds.items():
+            for index, shard in enumerate(_shards(tensors)):
+                save_file(shard, path := hidden / f"{kind}-{index:03d}.safetensors")
+                _flush(path)
+                state.tensor_counts[kind] = state.tensor_counts.get(kind, 0) + len(shard)
+        write_state(hidden, state)
+        _flush(hidden)
+        hidden.rename(parent / name)
+        _flush(parent)
+    except (OSError, SafetensorError) as error:
+        shutil.rmtree(hidden, ignore_errors=True)
+        raise UserError(
+            f"cannot write {parent / name} ({error}). Earlier checkpoints are intact: "
+            "free some disk space and run the same command again."
+        ) from None
+    prune(run)
+
+
+def prune(run: Path) -> None:
+    """Keep the latest and the best. Only the latest needs its optimizer state."""
+    found = checkpoints(run)
+    keep = best(found)
+    for checkpoint in found[:-1]:
+        if checkpoint is keep:
+            for path in checkpoint.folder.glob("optimizer-*"):
+                path.unlink()
+        else:
+            shutil.rmtree(checkpoint.folder.rename(checkpoint.folder.with_name(f".{checkpoint.folder.name}")))
+
+
+def _shards(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
+    shard: dict[str, Tensor] = {}
+    size = 0
+    for name, tensor in tensors:
+        shard[name] = tensor.detach().cpu().contiguous()
+        size += tensor.nbytes
+        if size >= SHARD_BYTES:
+            yield shard
+            shard, size = {}, 0
+    if shard:
+        yield shard
+
+
+def _flush(path: Path) -> None:
+    if path.is_file() or os.name == "posix":
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,151 @@
+"""Loading a hub id, a model folder, an export, a run or a checkpoint as a family."""
+
+import copy
+import hashlib
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError
+from safetensors import SafetensorError, safe_open
+
+from cs_lightning.errors import UserError
+from cs_lightning.families import Family, LoRA, Meralion2, Phi4Multimodal, Qwen2Audio, Qwen3ASR, Whisper
+from cs_lightning.families.base import SIDE_FILES
+from cs_lightning.saving.checkpoint import Checkpoint, find_checkpoint
+
+BUILT_IN: tuple[type[Family], ...] = (Qwen2Audio, Whisper, Phi4Multimodal, Meralion2, Qwen3ASR)
+
+
+class Origin(NamedTuple):
+    """Where a model comes from.
+
+    Attributes:
+        name: A `pretrained` value that means the same later: it pins the hub's revision, or a run's checkpoint.
+        folder: The model folder underneath.
+        stages: The checkpoints on top of that folder, earliest first.
+    """
+
+    name: str
+    folder: Path
+    stages: tuple[Checkpoint, ...] = ()
+
+    def fingerprint(self) -> str:
+        """A digest of a sample of the weights: quick at any size, and changed by any training."""
+        digest = hashlib.sha256()
+        files = sorted(
+            self.stages[-1].folder.glob("weights-*")
+            if self.stages
+            else self.folder.glob("model*.safetensors")
+        )
+        try:
+            for path in files:
+                with safe_open(path, "pt") as file:
+                    for name in sorted(file.keys()):
+                        tensor = file.get_slice(name)
+                        digest.update(
+                            (tensor[:1] if tensor.get_shape() else tensor[...]).float().numpy().tobytes()
+                        )
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged ({error}); download or copy it again.") from None
+        return digest.hexdigest()
+
+
+def locate(pretrained: str, weights: bool = True) -> Origin:
+    """Find or fetch a model. Without `weights`, nothing but its config is downloaded."""
+    folder = Path(pretrained).expanduser()
+    if not folder.is_dir():
+        return _fetch(pretrained, weights)
+    folder = folder.resolve()
+    if checkpoint := find_checkpoint(folder):
+        try:
+            base = locate(checkpoint.state.base, weights)
+        except UserError as error:
+            raise UserError(
+                f"{checkpoint.folder} needs the model that it was trained from: {error}"
+            ) from None
+        if weights:
+            require_base(checkpoint, base)
+        return Origin(str(checkpoint.folder), base.folder, (*base.stages, checkpoint))
+    if (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
+        raise UserError(f"{folder} is a peft adapter; give the run, or an export made without --adapter.")
+    if not (folder / "config.json").exists():
+        raise UserError(
+            f"{folder} has no config.json and no checkpoint; give a model folder, a run or a hub id."
+        )
+    if weights and not any(folder.glob("model*.safetensors")):
+        raise UserError(
+            f"{folder} has no model.safetensors; pickled weights are never read, so convert them."
+        )
+    return Origin(str(folder), folder)
+
+
+def require_base(checkpoint: Checkpoint, base: Origin) -> None:
+    if base.fingerprint() != checkpoint.state.base_fingerprint:
+        raise UserError(
+            f"{base.name} no longer holds the weights that {checkpoint.folder} was trained from; put them back."
+        )
+
+
+def _fetch(pretrained: str, weights: bool) -> Origin:
+    repository, _, revision = pretrained.partition("@")
+    try:
+        folder = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=[*SIDE_FILES, "model*.safetensors"] if weights else ["config.json"],
+            ignore_patterns=["*/*", "*fp32*"],
+        )
+    except HFValidationError:
+        raise UserError(f'"{pretrained}" is no folder, and no hub id such as openai/whisper-tiny.') from None
+    except GatedRepoError:
+        raise UserError(
+            f"{repository} is gated: accept its terms at https://huggingface.co/{repository}, then run `hf auth login`."
+        ) from None
+    except OSError as error:
+        reason = str(error).strip().splitlines()[0].split(" (Request ID")[0][:160]
+        raise UserError(
+            f'"{pretrained}" is no folder, and the hub did not give it ({reason}). Check the name and the connection.'
+        ) from None
+    return Origin(f"{repository}@{Path(folder).name}", locate(folder, weights).folder)
+
+
+def pick_family(folder: Path, plugin: Family | None = None) -> Family:
+    """An empty family for the folder's `model_type`, or a fresh copy of `plugin`."""
+    if plugin is not None:
+        return copy.deepcopy(plugin)
+    try:
+        model_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+    except ValueError as error:
+        raise UserError(f"{folder}/config.json is damaged ({error}); download or copy it again.") from None
+    for family in BUILT_IN:
+        if model_type in family.model_types:
+            return family()
+    known = ", ".join(family.model_types[0] for family in BUILT_IN)
+    raise UserError(
+        f'{folder}: no family for model_type "{model_type}". Use one of {known}, or a family plugin.'
+    )
+
+
+def load_family(origin: Origin, dtype: torch.dtype = torch.float32, plugin: Family | None = None) -> Family:
+    """The model with every stage's training in its weights, frozen."""
+    family = pick_family(origin.folder, plugin)
+    family.load(origin.folder, dtype)
+    for checkpoint in origin.stages:
+        if adapter := apply_checkpoint(family, checkpoint):
+            adapter.merge()
+    return family.requires_grad_(False)
+
+
+@torch.no_grad()
+def apply_checkpoint(family: Family, checkpoint: Checkpoint) -> LoRA | None:
+    """Put a checkpoint's weights into its base. Returns the adapter, unmerged, if they are one."""
+    adapter = None if checkpoint.state.adapter is None else LoRA(**checkpoint.state.adapter)
+    if adapter:
+        adapter.apply(family)
+    weights = dict(family.model.named_parameters())
+    for name, read in checkpoint.tensors("weights").items():
+        weights[name].copy_(read())
+    return adapter

@@ -1,0 +1,60 @@
+"""A run's `config.yaml`, and the rule that it does not change."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cs_lightning.errors import UserError
+
+CONFIG = "config.yaml"
+FINISHED = "finished"
+
+# These say where and how fast a run goes, not what it learns.
+MAY_CHANGE = frozenset(
+    [
+        f"trainer.{name}"
+        for name in ("accelerator", "devices", "num_nodes", "strategy", "default_root_dir", "max_time")
+    ]
+    + [f"trainer.{name}" for name in ("callbacks", "logger", "plugins", "profiler", "enable_progress_bar")]
+    + [f"model.{name}" for name in ("micro_batch_tokens", "decode_tokens", "activation_checkpointing")]
+    + [f"model.{name}" for name in ("encoder_cache_gb", "cuda_graphs", "compile_layers")]
+    + ["data.num_workers", "data.eval_batch_size"]
+)
+
+
+def read_config(run: Path) -> dict[str, Any]:
+    """The resolved config, or nothing for a run that was started from Python."""
+    try:
+        return yaml.safe_load((run / CONFIG).read_bytes()) or {} if (run / CONFIG).exists() else {}
+    except yaml.YAMLError:
+        raise UserError(f"{run / CONFIG} is damaged; restore it from a copy.") from None
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    """Settings that only one side has are newer or older than the run, and do not count."""
+    if path in MAY_CHANGE:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.get("class_path") != new.get("class_path"):
+            yield f"{path}: {old.get('class_path')} → {new.get('class_path')}"
+            return
+        for key in filter(new.__contains__, old):
+            yield from differences(
+                old[key], new[key], path if key == "init_args" else f"{path}.{key}".lstrip(".")
+            )
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, items in enumerate(zip(old, new, strict=True)):
+            yield from differences(*items, f"{path}.{index}")
+    elif old != new:
+        yield f"{path}: {str(old)[:80]} → {str(new)[:80]}"
+
+
+def require_same(run: Path, config: dict[str, Any]) -> None:
+    if changes := list(differences(read_config(run), config)):
+        listing = "".join(f"\n  {change}" for change in changes)
+        raise UserError(
+            f"{run} holds a run with other settings:{listing}\n"
+            "Use its settings to resume it, or start another with --trainer.default_root_dir."
+        )

@@ -1,0 +1,102 @@
+import functools
+import os
+
+import pytest
+
+# Test processes and ranks share the cores, and threads that wait on each other are slower than one.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    if needing := [item for item in items if item.get_closest_marker("gpu")]:
+        import torch
+
+        for item in needing:
+            item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny(name)` is the folder of a small random checkpoint of that family."""
+
+    @functools.cache
+    def folder(name):
+        from tests.tiny_models import BUILDERS
+
+        return BUILDERS[name](tmp_path_factory.mktemp(name))
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_whisper(tiny):
+    return tiny("whisper")
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen2_audio(tiny):
+    return tiny("qwen2_audio")
+
+
+@pytest.fixture(params=["qwen2_audio", "whisper", "qwen3_asr", "phi4", "meralion"])
+def family_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def run_cli():
+    """Runs the command line in this process, and returns its exit status."""
+    from cs_lightning.commands import main
+
+    return lambda *arguments: main([str(argument) for argument in arguments])
+
+
+@pytest.fixture(scope="session")
+def manifests(tmp_path_factory):
+    """A folder with `train.jsonl` (7 rows with rejected texts) and `val.jsonl` (5) of the demo's speech."""
+    from cs_lightning.corpora import read_utterances, write_manifest
+    from cs_lightning.datamodules.demo import DEMO_CORPUS
+
+    folder = tmp_path_factory.mktemp("manifests")
+    train, val = (list(read_utterances(DEMO_CORPUS / f"{split}.jsonl")) for split in ("train", "val"))
+    write_manifest(
+        folder / "train.jsonl", [u._replace(rejected=u.reference[:9] + " no") for u in train[::18]]
+    )
+    write_manifest(folder / "val.jsonl", val[::8])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_fit(tiny, manifests):
+    """`small_fit(run, *more)` are the arguments of a quick `fit` on a tiny model."""
+
+    def arguments(run, *more, recipe="grpo_twopass.yaml", family="qwen2_audio", command="fit"):
+        data = ["--data.train", manifests / "train.jsonl", "--data.val", manifests / "val.jsonl"]
+        model = [
+            "--model.pretrained",
+            tiny(family),
+            "--model.max_new_tokens",
+            8,
+            "--model.learning_rate",
+            1e-3,
+        ]
+        trainer = ["--trainer.default_root_dir", run, "--trainer.enable_progress_bar", "false"]
+        return [
+            str(a)
+            for a in (command, "--config", recipe, "--config", "demo.yaml", *data, *model, *trainer, *more)
+        ]
+
+    return arguments
+
+
+@pytest.fixture(autouse=True)
+def _process_state():
+    """A command run in this process must leave nothing behind for the next test."""
+    import logging
+
+    environment, ours = dict(os.environ), logging.getLogger("cs_lightning")
+    yield
+    os.environ.clear()
+    os.environ.update(environment)
+    ours.handlers, ours.propagate = [], True
+    ours.setLevel(logging.NOTSET)
