@@ -1,0 +1,74 @@
+"""The closing table."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from cs_lightning.callbacks.predictions import Predictions
+from cs_lightning.prediction import Prediction
+from cs_lightning.prediction_files import read_predictions
+from cs_lightning.scoring.layout import TITLES, one_line, percent, text_table
+from cs_lightning.scoring.scores import score
+from cs_lightning.text.edits import character_errors
+
+
+class Summary(Callback):
+    """Prints the scores before and after `fit` with a few corrected transcripts, and those of an evaluation.
+
+    Args:
+        examples: How many corrected transcripts to show.
+    """
+
+    def __init__(self, examples: int = 3) -> None:
+        self.examples = examples
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+        files = sorted(Path(trainer.default_root_dir, "predictions").glob("step-*.jsonl"))
+        if not trainer.is_global_zero or len(files) < 2:
+            return
+        before, after = read_predictions(files[0]), read_predictions(files[-1])
+        print(f"\n{_table({f'before ({files[0].stem})': before, f'after ({files[-1].stem})': after})}")
+        for old, new in _corrected(before, after)[: self.examples]:
+            texts = {"said  ": new.reference, "before": old.hypothesis, "after ": new.hypothesis}
+            print("", *(f"{label}  {one_line(text)[:200]}" for label, text in texts.items()), sep="\n")
+        print(f"\nThe run is in {trainer.default_root_dir}.")
+
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        files = [path for c in trainer.callbacks if isinstance(c, Predictions) for path in c.written]  # type: ignore[attr-defined]
+        if trainer.is_global_zero and files:
+            print(f"\n{_table({path.stem: read_predictions(path) for path in files})}")
+            print(f"\nThe predictions are in {files[0].parent}.")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn == "validate":
+            self.on_test_end(trainer, pl_module)
+
+
+def _table(columns: dict[str, list[Prediction]]) -> str:
+    scores = list(map(score, columns.values()))
+    rows = [["%", *columns]]
+    rows += [[title, *(percent(s["overall"][key]) for s in scores)] for key, title in TITLES.items()]
+    pairs = sorted({pair for s in scores for pair in s["pairs"]})
+    if len(pairs) > 1:
+        rows += [
+            [f"CER {pair}", *(percent(s["pairs"].get(pair, {}).get("cer")) for s in scores)] for pair in pairs
+        ]
+    return text_table(rows)
+
+
+def _corrected(before: list[Prediction], after: list[Prediction]) -> list[tuple[Prediction, Prediction]]:
+    """Transcripts that improved, the cleanest and most changed first, with the pairs taking turns."""
+    earlier = {prediction.id: prediction for prediction in before}
+    improved = []
+    for new in after:
+        old = earlier.get(new.id, new)
+        was, now = (character_errors(p.reference, p.hypothesis)[0] for p in (old, new))
+        if now < was:
+            improved.append((now, -was, old, new))
+    turns: dict[object, int] = {}
+    ranked = []
+    for *_, old, new in sorted(improved, key=lambda entry: entry[:2]):
+        turns[new.pair] = turns.get(new.pair, 0) + 1
+        ranked.append((turns[new.pair], old, new))
+    return [(old, new) for _, old, new in sorted(ranked, key=lambda entry: entry[0])]

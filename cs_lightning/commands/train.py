@@ -1,0 +1,159 @@
+"""`cs-lightning fit`, `validate` and `test`: LightningCLI in subclass mode, with built-in recipes."""
+
+import argparse
+import logging
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+import cs_lightning.datamodules.demo  # noqa: F401  # So that its class can be named without its path.
+from cs_lightning import recipes
+from cs_lightning.capacity import require_room
+from cs_lightning.console import explaining_memory, quieten
+from cs_lightning.datamodules import SpeechDataModule
+from cs_lightning.errors import UserError
+from cs_lightning.modules import SpeechModule
+from cs_lightning.prediction_files import write_atomically
+from cs_lightning.saving.checkpoint import checkpoints, find_checkpoint
+from cs_lightning.saving.run_config import CONFIG, FINISHED, read_config, require_same
+from cs_lightning.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+_MEMORY = (
+    "Lower --model.micro_batch_tokens and --model.decode_tokens, or set --model.activation_checkpointing true; "
+    "none changes the result, and the run resumes. Otherwise add --config one_gpu.yaml, or use more GPUs."
+)
+
+
+class CLI(LightningCLI):
+    """Runs one subcommand. `names` are the configs as the user gave them."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.argv = list(argv)
+        arguments, self.names = _with_recipes(argv)
+        super().__init__(
+            SpeechModule,
+            SpeechDataModule,
+            save_config_callback=None,
+            trainer_class=Trainer,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "cs-lightning", "exit_on_error": False},
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            args=arguments,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that runs, since each takes a while to build. Checkpoints are found, not named."""
+        return {
+            self.argv[0]: LightningCLI.subcommands()[self.argv[0]] | {"ckpt_path", "weights_only", "verbose"}
+        }
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.link_arguments("seed_everything", "model.init_args.seed", _whole_seed)
+        parser.link_arguments("seed_everything", "data.init_args.seed", _whole_seed)
+
+    def before_instantiate_classes(self) -> None:
+        config = self.config[self.argv[0]]
+        if config.trainer.default_root_dir is None:
+            parts = [Path(name).stem for name in self.names if not Path(name).name.startswith("test_")]
+            parts += [f"seed{config.seed_everything}"] * bool(config.seed_everything)
+            config.trainer.default_root_dir = str(Path("runs", "-".join(parts) or "run"))
+        self.run = Path(config.trainer.default_root_dir)
+        if self.subcommand != "fit":
+            self._choose_weights(config.model.init_args)
+        self.resolved = self._parser(self.subcommand).dump(config, skip_none=False)
+
+    def _choose_weights(self, model: Any) -> None:
+        """Evaluating with a run's own config means its trained weights, not those that it started from."""
+        started_from = read_config(self.run).get("model", {}).get("init_args", {}).get("pretrained")
+        if started_from == model.pretrained and (checkpoint := find_checkpoint(self.run)):
+            model.pretrained = str(checkpoint.folder)
+
+    def fit(self, **arguments: Any) -> None:
+        if checkpoints(self.run) or (self.run / FINISHED).exists():
+            require_same(self.run, yaml.safe_load(self.resolved))
+        if (self.run / FINISHED).exists():
+            logger.info("%s is finished. For another run, set --trainer.default_root_dir.", self.run)
+            return
+        self._require_room()
+        # Before the ranks connect, only the launcher's environment knows which this is.
+        first = (
+            self.trainer.is_global_zero
+            and getattr(self.trainer.strategy, "node_rank", 0) == 0
+            and self.trainer.local_rank == 0
+        )
+        lock = FileLock(self.run / ".lock")
+        try:
+            if first:
+                lock.acquire(timeout=5)
+                write_atomically(self.run / CONFIG, [self.resolved.encode()])
+                if not checkpoints(self.run):
+                    for stale in self.run.glob("predictions/step-*.jsonl"):
+                        stale.unlink()
+            self.trainer.fit(**arguments)
+            paused = any(
+                isinstance(c, Timer) and (c.time_remaining() or 0) < 0 for c in self.trainer.callbacks
+            )
+            if first and not paused and not self.trainer.fast_dev_run:
+                (self.run / FINISHED).touch()
+        except Timeout:
+            raise UserError(
+                f"another process is training in {self.run}; stop it, or use another folder."
+            ) from None
+        finally:
+            lock.release()
+
+    def validate(self, **arguments: Any) -> None:
+        self._require_room()
+        logger.info("Evaluating %s.", self.model.pretrained)
+        getattr(self.trainer, self.argv[0])(**arguments, verbose=False)
+        if self.trainer.is_global_zero:
+            write_atomically(self.run / f"{self.subcommand}-{CONFIG}", [self.resolved.encode()])
+
+    test = validate
+
+    def _require_room(self) -> None:
+        require_room(
+            self.model, self.trainer, self.subcommand == "fit", shlex.join(["cs-lightning", *self.argv])
+        )
+
+
+def _whole_seed(seed: bool | int) -> int:
+    if isinstance(seed, bool):
+        raise UserError("seed_everything must be a number, so that the run can be repeated and resumed.")
+    return seed
+
+
+def _with_recipes(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The arguments with each config's name turned into its path, and those names."""
+    arguments = [
+        part for a in argv for part in (a.split("=", 1) if a.startswith(("--config=", "-c=")) else [a])
+    ]
+    places = [index + 1 for index, argument in enumerate(arguments[:-1]) if argument in ("--config", "-c")]
+    names = [arguments[place] for place in places]
+    for place in places:
+        arguments[place] = str(recipes.find(arguments[place]))
+    return arguments, names
+
+
+def run(argv: Sequence[str]) -> int:
+    quieten()
+    try:
+        with explaining_memory(_MEMORY):
+            CLI(argv)
+    except argparse.ArgumentError as error:
+        raise UserError(f"{error}\n`cs-lightning {argv[0]} --help` lists the settings.") from None
+    except MisconfigurationException as error:
+        raise UserError(str(error)) from None
+    return 0

@@ -1,0 +1,255 @@
+"""What SFT, DPO and GRPO share: the model, the update, and evaluation by decoding."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from random import Random
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.strategies import DeepSpeedStrategy
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from cs_lightning.errors import UserError
+from cs_lightning.families import Family, FullDecoder, Prompt, Tuning
+from cs_lightning.families.encoding import MIN_SECONDS, Encoder
+from cs_lightning.instructions import Instructions
+from cs_lightning.modules.groups import Group, MicroBatch, divide
+from cs_lightning.modules.precision import compute_dtype, keep_masters
+from cs_lightning.modules.tally import Tally
+from cs_lightning.modules.updates import Schedule, rate_factor, run_update
+from cs_lightning.prediction import Prediction
+from cs_lightning.ranks import gather
+from cs_lightning.rollout.decoding import Decoder
+from cs_lightning.rollout.sampler import Sampler
+from cs_lightning.saving.pretrained import load_family, locate
+from cs_lightning.seeding import keyed_seed
+from cs_lightning.utterance import Batch, Utterance
+
+logger = logging.getLogger(__name__)
+
+
+class SpeechModule(LightningModule):
+    """A method is a subclass that writes `train_on`.
+
+    Args:
+        pretrained: A hub id (with `@revision` to pin one), a model folder, an export or a run.
+        tuning: Which weights train. By default the whole decoder.
+        instructions: The prompts' wording. By default the method's own.
+        learning_rate: The peak learning rate.
+        schedule: How the rate falls to 0 over the run, after the warm-up.
+        warmup_updates: Updates over which the rate rises to its peak.
+        optimizer: Any torch optimizer. By default AdamW without weight decay.
+        max_grad_norm: The gradient's norm is clipped to this; 0 leaves it alone.
+        max_new_tokens: The longest completion, in rollouts and in evaluation.
+        max_seconds: Training leaves out longer clips; evaluation hears them in windows.
+        micro_batch_tokens: Tokens in one forward and backward pass. It changes memory, not results.
+        decode_tokens: Tokens planned for in one turn of decoding. It changes memory, not results.
+        activation_checkpointing: Compute each layer again in the backward pass, to save memory.
+        encoder_cache_gb: Main memory, for each process, that keeps encoder outputs across epochs.
+        cuda_graphs: On a GPU, replay decode steps as graphs.
+        compile_layers: Compile the decoder's layers. By default on a GPU only.
+        family: A family plugin. By default the checkpoint's config picks a built-in one.
+        seed: Keys the samples, the prompts drawn and dropout.
+    """
+
+    needs_frozen_policy = False
+    monitor: ClassVar[str] = "val/cer"
+
+    def __init__(
+        self,
+        pretrained: str,
+        tuning: Tuning | None = None,
+        instructions: Instructions | None = None,
+        learning_rate: float = 1e-6,
+        schedule: Schedule = "constant",
+        warmup_updates: int = 0,
+        optimizer: Callable[[Iterable, float], Optimizer] | None = None,
+        max_grad_norm: float = 1.0,
+        max_new_tokens: int = 512,
+        max_seconds: float = 30.0,
+        micro_batch_tokens: int = 8192,
+        decode_tokens: int = 16384,
+        activation_checkpointing: bool = False,
+        encoder_cache_gb: float = 2.0,
+        cuda_graphs: bool = True,
+        compile_layers: bool | None = None,
+        family: Family | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, max_new_tokens=max_new_tokens, max_seconds=max_seconds)
+        require_at_least(
+            0, learning_rate=learning_rate, max_grad_norm=max_grad_norm, warmup_updates=warmup_updates
+        )
+        self.automatic_optimization = False
+        self.pretrained = pretrained
+        self.tuning = tuning or FullDecoder()
+        self.instructions = instructions or self.default_instructions()
+        self.learning_rate, self.schedule, self.warmup_updates = learning_rate, schedule, warmup_updates
+        self.make_optimizer, self.max_grad_norm = optimizer, max_grad_norm
+        self.max_new_tokens = max_new_tokens
+        self.min_seconds, self.max_seconds = MIN_SECONDS, max_seconds
+        self.micro_batch_tokens, self.decode_tokens = micro_batch_tokens, decode_tokens
+        self.activation_checkpointing, self.encoder_cache_gb = activation_checkpointing, encoder_cache_gb
+        self.cuda_graphs, self.compile_layers = cuda_graphs, compile_layers
+        # Not a submodule: it is an empty pattern, which loading copies.
+        self.plugin: Family | None
+        object.__setattr__(self, "plugin", family)
+        self.seed = seed
+        self.batches_done = 0
+        self.tally = Tally()
+        self.latest: dict[str, float] = {}
+        self.rollouts: dict[str, list[Group]] = {}
+        self._tuned = False
+        self._decoder: Decoder | None = None
+
+    def default_instructions(self) -> Instructions:
+        return Instructions(tagged=False)
+
+    def train_on(self, batch: Batch, audio: Sequence[Tensor]) -> None:
+        """Make groups from this rank's utterances and their encoded audio, and call `update`."""
+        raise NotImplementedError
+
+    @property
+    def updates_per_batch(self) -> int:
+        return 1
+
+    @property
+    def total_updates(self) -> float:
+        total = self.trainer.estimated_stepping_batches * self.updates_per_batch
+        return min(total, self.trainer.max_steps) if self.trainer.max_steps > 0 else total
+
+    def setup(self, stage: str) -> None:
+        compute_dtype(self.trainer)
+        if isinstance(strategy := self.trainer.strategy, DeepSpeedStrategy) and strategy.config is not None:
+            # DeepSpeed clips inside its own step, and needs a batch size that it only prints.
+            strategy.config |= {"gradient_clipping": self.max_grad_norm, "train_micro_batch_size_per_gpu": 1}
+
+    def configure_model(self) -> None:
+        if not hasattr(self, "family"):
+            self.origin = locate(self.pretrained)
+            self.family = load_family(self.origin, compute_dtype(self.trainer), self.plugin)
+            if self.max_seconds > self.family.max_seconds:
+                raise UserError(f"this model hears at most {self.family.max_seconds:g} s; lower max_seconds.")
+        if self.trainer.state.fn == "fit" and not self._tuned:
+            self._tuned = True
+            self.tuning.apply(self.family)
+            keep_masters(self.family, self.trainer)
+            if self.needs_frozen_policy:
+                self.tuning.keep_frozen_policy(self.family)
+            if self.activation_checkpointing:
+                self.family.checkpoint_activations()
+
+    @property
+    def decoder(self) -> Decoder:
+        """Made at first use, when the strategy has put the model on its device."""
+        if self._decoder is None:
+            if self.device.type == "cuda" if self.compile_layers is None else self.compile_layers:
+                self.family.compile_layers()
+                self.tuning.compile_frozen_policy()
+            encoder = Encoder(self.family, int(self.encoder_cache_gb * 1e9))
+            sampler = Sampler(self.family, self.decode_tokens, cuda_graphs=self.cuda_graphs)
+            self._decoder = Decoder(
+                encoder, sampler, self.instructions, self.max_new_tokens, self.max_seconds
+            )
+        return self._decoder
+
+    def teardown(self, stage: str) -> None:
+        self._decoder = None
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.family.model.named_parameters() if weight.requires_grad}
+
+    def configure_optimizers(self) -> Optimizer:
+        weights = list(self.trainable().values())
+        if self.make_optimizer:
+            return self.make_optimizer(weights, self.learning_rate)
+        return torch.optim.AdamW(weights, self.learning_rate, weight_decay=0.0, fused=True)
+
+    def on_train_start(self) -> None:
+        self._clock = time.perf_counter()
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        torch.manual_seed(keyed_seed(self.seed, "dropout", self.batches_done, self.global_rank))
+        self.rollouts = {}
+        # Lightning's autocast would cover the backward pass and the optimizer too.
+        with torch.autocast(self.device.type, enabled=False):
+            self.train_on(batch, self.decoder.encoder(batch.waveforms))
+        self.batches_done += 1
+        figures = self.tally.means()
+        started, self._clock = self._clock, time.perf_counter()
+        self.publish(figures | {"train/utterances_per_second": batch.total / (self._clock - started)})
+
+    def training_prompt(self, utterance: Utterance, audio: Tensor) -> Prompt:
+        random = Random(keyed_seed(self.seed, "wording", utterance.id))
+        return self.family.prompt(audio, self.instructions.training(utterance.pair, random))
+
+    def given_group(
+        self, utterance: Utterance, audio: Tensor, transcripts: Sequence[str], counted: bool
+    ) -> Group:
+        """A group of known texts. One that the model has no positions for is left out, never cut."""
+        prompt = self.training_prompt(utterance, audio)
+        completions = [self.decoder.write(transcript) for transcript in transcripts]
+        fits = len(prompt.tokens) + max(len(c.tokens) for c in completions) <= self.family.max_positions
+        self.tally.add("train/too_long", not fits, counted)
+        if not fits:
+            logger.warning(
+                "%s is left out: its text needs more tokens than the model has room for.", utterance.id
+            )
+            completions = [self.decoder.write("")] * len(completions)
+        return Group(utterance, prompt, completions, counted and fits)
+
+    def micro_batches(self, groups: Sequence[Group]) -> list[MicroBatch]:
+        return divide(groups, self.micro_batch_tokens, self.device)
+
+    def totals(self, groups: Sequence[Group]) -> tuple[int, int]:
+        """The counted groups and their completions' tokens over all ranks, each at least 1."""
+        counted = [group for group in groups if group.counted]
+        counts, tokens = zip(*gather((len(counted), sum(group.tokens for group in counted))), strict=True)
+        return max(1, sum(counts)), max(1, sum(tokens))
+
+    def update(self, parts: Sequence[Any], loss: Callable[[Any], Tensor], stage: str = "train") -> None:
+        """One optimizer update. `loss` gives each part's share of the mean over all ranks."""
+        rate = self.learning_rate * rate_factor(
+            self.schedule, self.global_step, self.warmup_updates, self.total_updates
+        )
+        with self.family.learning():
+            outcome = run_update(self, parts, loss, rate, self.max_grad_norm)
+        self.tally.add(f"{stage}/loss", outcome.loss, 1 / self.trainer.world_size)
+        self.tally.add(f"{stage}/grad_norm", outcome.grad_norm)
+        self.tally.add("train/skipped_updates", outcome.skipped)
+        self.tally.add("train/learning_rate", rate)
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:
+        if batch.filler:
+            return []
+        texts = self.decoder.recordings(batch.waveforms, [utterance.pair for utterance in batch.utterances])
+        return [
+            Prediction.of(utterance, *text) for utterance, text in zip(batch.utterances, texts, strict=True)
+        ]
+
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:
+        return self.validation_step(batch, batch_idx)
+
+    def on_validation_end(self) -> None:
+        self.decoder.sampler.release()
+        self._clock = time.perf_counter()
+
+    def publish(self, figures: Mapping[str, float]) -> None:
+        """Log figures that are the same on all ranks, against the number of updates so far.
+
+        `self.log` alone would count batches instead, and drop the validation that comes before training.
+        """
+        self.latest |= figures
+        self.log_dict(figures, logger=False, batch_size=1, rank_zero_only=True)
+        for sink in self.loggers:
+            sink.log_metrics(dict(figures), step=self.global_step)
+
+
+def require_at_least(least: float, **settings: float) -> None:
+    for name, value in settings.items():
+        if not value >= least:
+            raise UserError(f"model.{name} is {value}; it must be at least {least}.")

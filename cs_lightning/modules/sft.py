@@ -1,0 +1,25 @@
+"""Supervised fine-tuning."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from cs_lightning.modules.base import SpeechModule
+from cs_lightning.modules.groups import MicroBatch
+from cs_lightning.utterance import Batch
+
+
+class SFTModule(SpeechModule):
+    """Cross-entropy on the reference and its end token, averaged over all such tokens of an update."""
+
+    def train_on(self, batch: Batch, audio: Sequence[Tensor]) -> None:
+        groups = [
+            self.given_group(utterance, clip, [utterance.reference], not batch.filler)
+            for utterance, clip in zip(batch.utterances, audio, strict=True)
+        ]
+        _, tokens = self.totals(groups)
+
+        def loss(part: MicroBatch) -> Tensor:
+            return -(part.score(self.family).sum((1, 2)) * part.weights).sum() / tokens
+
+        self.update(self.micro_batches(groups), loss)

@@ -1,0 +1,43 @@
+"""Two-pass refinement."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from cs_lightning.modules.grpo import GRPOModule
+from cs_lightning.text.normalize import characters
+from cs_lightning.utterance import Batch
+
+
+class TwoPassRefine:
+    """A mixin for `GRPOModule`: after the update on the drafts, a second one on refinements of the best draft.
+
+    The second prompt holds the same audio, the pair and that draft, and nothing from the reference.
+    Evaluation stays one greedy pass.
+    """
+
+    @property
+    def updates_per_batch(self) -> int:
+        return 2 * super().updates_per_batch  # type: ignore[misc]
+
+    def train_on(self: GRPOModule, batch: Batch, audio: Sequence[Tensor]) -> None:  # type: ignore[misc]
+        super().train_on(batch, audio)  # type: ignore[misc]
+        drafts = [
+            max(
+                zip(group.rewards, (c.transcript for c in group.completions), strict=True), key=lambda d: d[0]
+            )
+            for group in self.rollouts["train"]
+        ]
+        prompts = [
+            self.family.prompt(clip, self.instructions.refinement(utterance.pair, draft))
+            for utterance, clip, (_, draft) in zip(batch.utterances, audio, drafts, strict=True)
+        ]
+        for group, (reward, draft) in zip(self.reinforce(batch, prompts, "refine"), drafts, strict=True):
+            count = group.counted * len(group.completions)
+            copies = sum(characters(c.transcript) == characters(draft) for c in group.completions)
+            self.tally.add("refine/beats_draft", sum(other > reward for other in group.rewards), count)
+            self.tally.add("refine/copies_draft", copies, count)
+
+
+class TwoPassGRPOModule(TwoPassRefine, GRPOModule):
+    """GRPO with two-pass refinement: two updates for each batch."""

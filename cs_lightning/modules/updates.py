@@ -1,0 +1,73 @@
+"""One optimizer update, the same in one process, under DDP and under ZeRO-2."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
+from torch import Tensor
+
+Part = TypeVar("Part")
+Schedule = Literal["constant", "linear", "cosine"]
+
+
+class Outcome(NamedTuple):
+    """`loss` is this rank's share. A `skipped` update met a non-finite value, and changed nothing."""
+
+    loss: Tensor
+    grad_norm: float
+    skipped: bool
+
+
+def rate_factor(schedule: Schedule, update: int, warmup: int, total: float) -> float:
+    """What the learning rate is multiplied by. It depends on the update's number alone, so it resumes."""
+    if update < warmup:
+        return (update + 1) / warmup
+    done = min(1.0, (update - warmup) / max(1, total - warmup))
+    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[schedule]
+
+
+def run_update(
+    module: LightningModule,
+    parts: Sequence[Part],
+    loss: Callable[[Part], Tensor],
+    rate: float,
+    max_norm: float,
+) -> Outcome:
+    """Take one backward pass for each part, then one step.
+
+    `loss` gives a part's share of the whole update's loss: the shares of all parts on all ranks add up to it.
+    Every rank must have the same number of parts.
+    """
+    strategy = module.trainer.strategy
+    engine = strategy.deepspeed_engine if isinstance(strategy, DeepSpeedStrategy) else None
+    optimizer: Any = module.optimizers()
+    total = torch.zeros((), device=module.device)
+    for index, part in enumerate(parts):
+        last = index == len(parts) - 1
+        if engine:
+            engine.set_gradient_accumulation_boundary(last)
+        share = loss(part)
+        total += share.detach()
+        # Strategies average over ranks. A non-finite loss must spoil the gradient, so that all ranks skip.
+        scale = torch.where(share.isfinite(), strategy.world_size, torch.nan)
+        hold = isinstance(strategy, DDPStrategy) and not engine and not last
+        with strategy.block_backward_sync() if hold else nullcontext():  # type: ignore[attr-defined]
+            module.manual_backward(share * scale)
+    for group in optimizer.param_groups:
+        group["lr"] = rate
+    if engine:
+        before = engine.skipped_steps
+        optimizer.step()
+        return Outcome(total, float(engine.get_global_grad_norm() or 0), engine.skipped_steps > before)
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    norm = float(torch.nn.utils.clip_grad_norm_(weights, max_norm or math.inf))
+    if not math.isfinite(norm):
+        # The step below then changes nothing, but still counts, as it does under DeepSpeed.
+        optimizer.zero_grad()
+    optimizer.step()
+    optimizer.zero_grad()
+    return Outcome(total, norm, not math.isfinite(norm))
