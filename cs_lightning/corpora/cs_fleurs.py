@@ -1,6 +1,5 @@
 """CS-FLEURS (Yan et al., 2025). Read directly, as `load_dataset` pools human and synthetic speech."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from cs_lightning.corpora.manifest import parse_seconds
@@ -44,9 +43,3 @@ def list_subset(source: Source, subset: Subset) -> list[Utterance]:
         # Where an id does not name its pair it may repeat; the file's path cannot.
         return [u._replace(id=u.audio[0].path.removeprefix(f"{subset}/audio/")) for u in utterances]
     return utterances
-
-
-def fetched(source: Source, utterances: Sequence[Utterance]) -> list[Utterance]:
-    """The listed utterances with their audio on disk."""
-    paths = source.fetch([utterance.audio[0].path for utterance in utterances])
-    return [u._replace(audio=(AudioSpan(path),)) for u, path in zip(utterances, paths, strict=True)]

@@ -24,7 +24,8 @@ class BadRow(NamedTuple):
     """A row that gives no utterance, or repeats an id. `message` starts with its file and line."""
 
     message: str
-    repeated: bool = False
+    kind: str = "bad_row"
+    id: str | None = None
 
 
 def read_utterances(
@@ -74,7 +75,9 @@ def _parsed(entries: Iterator[Entry], parse: RowParser, bad_rows: list[BadRow] |
                 yield utterance
                 continue
             remedy = 'remove one row or give each its own "id".'
-            bad = BadRow(f'{file}:{line}: "{utterance.id}" is listed twice; {remedy}', repeated=True)
+            bad = BadRow(
+                f'{file}:{line}: "{utterance.id}" is listed twice; {remedy}', "repeated_id", utterance.id
+            )
         if bad_rows is None:
             raise UserError(bad.message)
         bad_rows.append(bad)
@@ -93,7 +96,7 @@ def _entries(path: Path, require_text: bool, audio_root: str | None) -> tuple[Pa
             raise UserError(f'{path}: audio without transcripts; give a manifest with "audio" and "text".')
         files = audio_files(folder) if manifest is None else [str(manifest)]
         return folder, ((path, number, {"audio": file}) for number, file in enumerate(files, 1))
-    required = [AUDIO, TEXT] if require_text else [AUDIO]
+    required: list[tuple[str, ...]] = [AUDIO, TEXT] if require_text else [AUDIO]
     first = _first_row(manifest, [] if ".json" in manifest.name.lower() else required)
     if first.keys().isdisjoint(AUDIO) and is_lhotse(first):
         return folder, lhotse_rows(manifest, first, require_text, audio_root)

@@ -57,16 +57,11 @@ class RowParser:
             row[ours] = row[theirs]
         get = row.get
         audio = get("audio")
-        if isinstance(audio, str):
-            spans: tuple[AudioSpan, ...] = (self._span(audio, row),)
+        spans: tuple[AudioSpan, ...]
+        if isinstance(audio, list) and audio:  # Joined clips.
+            spans = tuple(self._span(part if isinstance(part, dict) else {"audio": part}) for part in audio)
         else:
-            parts = audio if isinstance(audio, list) and audio else [audio]
-            spans = tuple(
-                self._span(part.get("audio") or part.get("path"), {**row, **part} if part is audio else part)
-                if isinstance(part, dict)
-                else self._span(part, {})
-                for part in parts
-            )
+            spans = (self._span(row),)
         if (marks := get("embedded")) is None or marks == "":
             reference, embedded = split_marks(_text(get("text"), "text") or "")
         else:
@@ -95,7 +90,9 @@ class RowParser:
             )
         return self._pair
 
-    def _span(self, audio: Any, row: Row) -> AudioSpan:
+    def _span(self, row: Row) -> AudioSpan:
+        if isinstance(audio := row.get("audio"), dict):  # As `datasets` exports it.
+            audio = audio.get("path")
         if not isinstance(audio, str) or not (path := audio.strip().replace("\\", "/")):
             raise UserError('"audio" is not a path; name the recording, relative to the manifest.')
         if path[-1] == "|":

@@ -1,6 +1,7 @@
 """What corpora write into transcripts besides speech."""
 
 import re
+import unicodedata
 
 Marks = tuple[tuple[int, int], ...]
 
@@ -31,6 +32,12 @@ def split_marks(text: str) -> tuple[str, Marks | None]:
 def remove_tags(text: str) -> str:
     """Without noise tags such as `<v-noise>`, `<FIL/>` and `[UNK]`. Other bracketed words are speech."""
     return " ".join(_TAG.sub(" ", text).split())
+
+
+def remove_seame_markup(text: str) -> str:
+    """Without SEAME's noises, such as `(ppl)`. What its brackets and `#` enclose was spoken, and stays."""
+    plain = remove_tags(unicodedata.normalize("NFKC", text))
+    return " ".join(re.sub(r"(?i)\(\s*pp[a-z]\s*\)|[][()#]", " ", plain).split())
 
 
 def close_up(text: str) -> str:

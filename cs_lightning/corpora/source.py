@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 from cs_lightning.corpora.storage import cache_path, replacing
 from cs_lightning.errors import UserError
+from cs_lightning.utterance import AudioSpan, Utterance
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -43,6 +44,12 @@ def require(source: Source, name: str) -> str:
     if not os.path.isfile(path):
         raise UserError(f"{source}: has no {name}; `source` must be the corpus's top folder or its hub id.")
     return path
+
+
+def fetched(source: Source, utterances: Sequence[Utterance]) -> list[Utterance]:
+    """The listed utterances with their audio on disk."""
+    paths = source.fetch([utterance.audio[0].path for utterance in utterances])
+    return [u._replace(audio=(AudioSpan(path),)) for u, path in zip(utterances, paths, strict=True)]
 
 
 class Folder:

@@ -26,7 +26,7 @@ def sentence(utterance: Utterance) -> int:
     return rank(characters(utterance.reference))
 
 
-def held_out(sizes: Counter[int], target: int, most: float = float("inf")) -> set[int]:
+def held_out(sizes: Counter[int], target: float, most: float = float("inf")) -> set[int]:
     """The lowest keys, until their sizes add up to `target` without passing `most`. Never all of them."""
     chosen, total = set[int](), 0
     for key in sorted(sizes):

@@ -93,6 +93,12 @@ class SpeechDataModule(LightningDataModule):
         """The measured test sets. A datamodule made of others overrides this."""
         return {name: self._readable(name, rows) for name, rows in self.read_tests().items() if rows}
 
+    def adopt(self, part: "SpeechDataModule") -> "SpeechDataModule":
+        """Give a datamodule that this one is made of the same model, rank and seed."""
+        part.trainer, part.seed = self.trainer, self.seed
+        part.skip_unreadable |= self.skip_unreadable
+        return part
+
     def prepare_data(self) -> None:
         # One rank downloads and measures while the others wait; they then find everything cached.
         if self.trainer and self.trainer.world_size > 1 and self.trainer.state.fn:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from cs_lightning.corpora.cs_fleurs import Subset, fetched, list_subset
-from cs_lightning.corpora.source import open_source
+from cs_lightning.corpora.cs_fleurs import Subset, list_subset
+from cs_lightning.corpora.source import fetched, open_source
 from cs_lightning.corpora.splitting import draw_evenly, held_out, rank, sentence
 from cs_lightning.datamodules.base import SpeechDataModule, Split, Utterances, require_positive
 from cs_lightning.errors import UserError

@@ -54,7 +54,7 @@ class Espeak(Engine):
         name = espeak_language(language) + (f"+{voice}" if voice else "")
         with wave.open(io.BytesIO(_run(["-v", name, "-b", "1", "--stdin", "--stdout"], plain(text)))) as file:
             samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
-            return samples.astype(np.float32) / 32768, file.getframerate()
+            return (samples / 32768).astype(np.float32), file.getframerate()
 
 
 @cache

@@ -68,7 +68,8 @@ def _load(name: str) -> Any:
         if not (os.path.isfile(name) and os.path.isfile(f"{name}.json")):
             raise UserError(f"a Piper voice needs both {name} and {name}.json; correct the path.")
         return PiperVoice.load(name)
-    return PiperVoice.load(*_download(name))
+    model, config = _download(name)
+    return PiperVoice.load(model, config)
 
 
 def _download(name: str) -> list[str]:

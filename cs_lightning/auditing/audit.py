@@ -1,0 +1,109 @@
+"""The figures and problems of one or more splits."""
+
+import os
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from itertools import combinations
+from multiprocessing import get_context
+from typing import Any
+
+from tqdm import tqdm
+
+from cs_lightning.auditing.findings import UNKNOWN_PAIR, Problem, Sound, is_switched, listen, problems_of
+from cs_lightning.corpora.layouts import BadRow
+from cs_lightning.corpora.measuring import Limits
+from cs_lightning.text.normalize import characters
+from cs_lightning.utterance import Utterance
+
+BINS = (1, 2, 5, 10, 15, 20, 30)  # Upper edges in seconds; one more bin holds the rest.
+PARALLEL_FROM = 300  # Utterances. Fewer are decoded before other processes could start.
+_CHUNK = 50
+
+
+class Tally:
+    """Sums over utterances."""
+
+    def __init__(self) -> None:
+        self._utterances, self._seconds = 0, 0.0
+        self._switched = Counter[bool | None]()
+        self._bins = [0] * (len(BINS) + 1)
+        self._speakers = set[str | None]()
+
+    def add(self, speaker: str | None, seconds: float | None, switched: bool | None) -> None:
+        self._utterances += 1
+        self._switched[switched] += 1
+        self._speakers.add(speaker)
+        if seconds is not None:
+            self._seconds += seconds
+            self._bins[bisect_left(BINS, seconds)] += 1
+
+    def figures(self) -> dict[str, Any]:
+        known = self._switched[True] + self._switched[False]
+        return {
+            "utterances": self._utterances,
+            "hours": self._seconds / 3600,
+            "speakers": len(self._speakers - {None}),
+            "switched": self._switched[True] / known if known else None,
+            "durations": [
+                {"from": low, "to": high, "utterances": count}
+                for low, high, count in zip((0, *BINS), (*BINS, None), self._bins, strict=True)
+            ],
+        }
+
+
+def audit(splits: dict[str, tuple[Sequence[Utterance], list[BadRow]]], limits: Limits) -> dict[str, Any]:
+    """The report that `check --json` prints, from each split's utterances and faulty rows."""
+    overall, by_pair, by_split = Tally(), defaultdict[str, Tally](Tally), {name: Tally() for name in splits}
+    problems: list[tuple[str, Problem]] = []
+    for name, (utterances, bad_rows) in splits.items():
+        problems += [(name, Problem(bad.kind, "error", bad.id, bad.message)) for bad in bad_rows]
+        sounds = tqdm(_sounds(utterances), name, len(utterances), leave=False, disable=None)
+        for utterance, sound in zip(utterances, sounds, strict=True):
+            problems += [(name, problem) for problem in problems_of(utterance, sound, limits)]
+            pair = "unknown" if utterance.pair == UNKNOWN_PAIR else str(utterance.pair)
+            seconds, switched = sound.seconds if isinstance(sound, Sound) else None, is_switched(utterance)
+            for tally in (overall, by_pair[pair], by_split[name]):
+                tally.add(utterance.speaker, seconds, switched)
+    for first, second in combinations(splits, 2):
+        problems += [
+            (second, problem) for problem in _shared(first, splits[first][0], second, splits[second][0])
+        ]
+    return overall.figures() | {
+        "pairs": {pair: tally.figures() for pair, tally in sorted(by_pair.items())},
+        "splits": {name: tally.figures() for name, tally in by_split.items()},
+        "problems": [problem._asdict() | {"data": name} for name, problem in problems],
+    }
+
+
+def _sounds(utterances: Sequence[Utterance]) -> Iterator[Sound | Problem]:
+    if len(utterances) < PARALLEL_FROM:
+        yield from map(listen, utterances)
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cores, len(utterances) // _CHUNK, 32)
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        window = 40 * workers * _CHUNK  # `map` submits all it is given, so it gets a window at a time.
+        for start in range(0, len(utterances), window):
+            yield from pool.map(listen, utterances[start : start + window], chunksize=_CHUNK)
+
+
+def _shared(
+    name: str, ours: Sequence[Utterance], other: str, theirs: Sequence[Utterance]
+) -> Iterator[Problem]:
+    def recordings(utterance: Utterance) -> set[object]:
+        return {span._replace(path=os.path.realpath(span.path)) for span in utterance.audio}
+
+    for kind, severity, keys in (
+        ("audio", "error", recordings),
+        ("sentences", "warning", lambda utterance: {characters(utterance.reference)} - {""}),
+        ("speakers", "warning", lambda utterance: {utterance.speaker} - {None}),
+    ):
+        seen = {key for utterance in ours for key in keys(utterance)}
+        if shared := [utterance.id for utterance in theirs if not seen.isdisjoint(keys(utterance))]:
+            message = (
+                f"{other}: {len(shared):,} of its utterances share their {kind} with {name}, "
+                f'such as "{shared[0]}"; scores on them will flatter the model.'
+            )
+            yield Problem(f"shared_{kind}", severity, shared[0], message)

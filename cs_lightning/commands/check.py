@@ -1,0 +1,79 @@
+"""`cs-lightning check`: audit a data set."""
+
+import argparse
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cs_lightning.auditing.audit import audit
+from cs_lightning.auditing.findings import UNKNOWN_PAIR
+from cs_lightning.corpora import read_utterances
+from cs_lightning.corpora.layouts import BadRow
+from cs_lightning.corpora.measuring import Limits
+from cs_lightning.errors import UserError
+
+SHOWN = 10  # Problems of each kind, without --json.
+BAR = 40
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "cs-lightning check",
+        description="Audit a data set, decoding all of its audio. The exit status is 1 if a row is unusable.",
+    )
+    add = parser.add_argument
+    add(
+        "data", nargs="+", help="a manifest, or a Kaldi or audiofolder folder; several are compared as splits"
+    )
+    add("--pair", help="the languages of rows that name none, matrix language first, such as cmn-eng")
+    add("--channel", type=int, help="the channel, from 0, of rows that name none (default: mix all)")
+    add("--audio-root", metavar="DIR", help="where the audio is, if not where the manifest says")
+    add("--max-seconds", type=float, default=Limits().longest, help="what the model hears (default: 30)")
+    add("--json", action="store_true", help="print JSON, with every problem")
+    return parser
+
+
+def run(argv: Sequence[str]) -> int:
+    options = _parser().parse_args(argv[1:])
+    if not options.max_seconds > 0:
+        raise UserError(f"--max-seconds is {options.max_seconds:g}; give a number above 0.")
+    splits = {}
+    for path in options.data:
+        bad_rows: list[BadRow] = []
+        pair, channel, root = options.pair or UNKNOWN_PAIR, options.channel, options.audio_root
+        splits[path] = (
+            read_utterances(path, pair, channel=channel, audio_root=root, bad_rows=bad_rows),
+            bad_rows,
+        )
+    report = audit(splits, Limits(longest=options.max_seconds))
+    print(json.dumps(report, ensure_ascii=False, indent=2) if options.json else "\n".join(_lines(report)))
+    return int(any(problem["severity"] == "error" for problem in report["problems"]))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    rows = {**(report["splits"] if len(report["splits"]) > 1 else {}), **report["pairs"], "all": report}
+    width = max(map(len, rows))
+    yield f"{'':{width}}  utterances     hours  speakers  switched"
+    for name, row in rows.items():
+        switched = "-" if row["switched"] is None else f"{row['switched']:.0%}"
+        counts = f"{row['utterances']:10,}  {row['hours']:8.3f}  {row['speakers'] or '-':>8}"
+        yield f"{name:{width}}  {counts}  {switched:>8}"
+    if "unknown" in report["pairs"]:
+        yield "Give a pair, such as --pair cmn-eng, to check scripts and switching; training needs one."
+    yield "\nSeconds"
+    most = max(1, *(row["utterances"] for row in report["durations"]))
+    for row in report["durations"]:
+        label = f"{row['from']} to {row['to']}" if row["to"] else f"over {row['from']}"
+        yield f"  {label:>8}  {row['utterances']:9,}  {'#' * -(-BAR * row['utterances'] // most)}".rstrip()
+    kinds = defaultdict(list)
+    for problem in report["problems"]:
+        kinds[problem["severity"], problem["kind"].replace("_", " ")].append(problem["message"])
+    for (severity, kind), messages in sorted(kinds.items()):
+        yield f"\n{severity}: {kind} ({len(messages):,})"
+        for message in messages[:SHOWN]:  # Ids come from the data, and must not steer the terminal.
+            yield "  " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+        if len(messages) > SHOWN:
+            yield f"  and {len(messages) - SHOWN:,} more; --json lists them all."
+    if not kinds:
+        yield "\nNo problems."

@@ -1,0 +1,59 @@
+"""Code-switched speech made from two monolingual sets."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from cs_lightning.corpora.joining import join_at_random
+from cs_lightning.datamodules.base import SpeechDataModule, Utterances, require_positive
+from cs_lightning.errors import UserError
+
+
+class JoinedDataModule(SpeechDataModule):
+    """Joins a random clip of one language to one of another, in either order.
+
+    Each side is split first and no clip is used twice. Validation and test joins ignore the seed.
+
+    Args:
+        matrix: The first language's speech. Its pair becomes the joined clips' pair.
+        embedded: The second language's speech.
+        max_seconds: The longest joined clip. Training also keeps to the model's limit.
+    """
+
+    def __init__(
+        self, matrix: SpeechDataModule, embedded: SpeechDataModule, max_seconds: float = 30.0, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        require_positive(max_seconds=max_seconds)
+        self._sides, self._max_seconds = (matrix, embedded), max_seconds
+
+    def training_sets(self) -> tuple[Utterances, Utterances]:
+        matrix, embedded = (self.adopt(side).training_sets() for side in self._sides)
+        return (
+            self._join(
+                "train", matrix[0], embedded[0], min(self._max_seconds, self.limits.longest), self.seed
+            ),
+            self._join("val", matrix[1], embedded[1], self._max_seconds, "evaluation"),
+        )
+
+    def evaluation_sets(self) -> Mapping[str, Utterances]:
+        matrix, embedded = (self.adopt(side).evaluation_sets() for side in self._sides)
+        return {
+            name: self._join(
+                name, matrix.get(name, ()), embedded.get(name, ()), self._max_seconds, "evaluation"
+            )
+            for name in {**matrix, **embedded}
+        }
+
+    def _join(
+        self, name: str, matrix: Utterances, embedded: Utterances, longest: float, seed: object
+    ) -> Utterances:
+        joined = join_at_random(matrix, embedded, longest, seed)
+        counts = f"{name}: {len(matrix):,} and {len(embedded):,} clips make {len(joined):,} joins"
+        if not joined and (matrix or embedded):
+            raise UserError(
+                f"{counts}; both sides need this split, with clips that fit {longest:g} s together."
+            )
+        if joined:
+            self._say(logging.INFO, f"{counts} of at most {longest:g} s.")
+        return joined
