@@ -31,7 +31,8 @@ HOUR = 330  # Utterances of 11 s.
 def generated(count: int, seed: int = 0) -> list[Prediction]:
     """Distinct utterances of about 30 units and 70 letters, with slips, translations and omissions."""
     generator = random.Random(seed)
-    han = [chr(0x4E00 + offset) for offset in generator.sample(range(20_000), 3000)]
+    common = [bytes([row, cell]).decode("gb2312") for row in range(0xB0, 0xD7) for cell in range(0xA1, 0xFF)]
+    han = generator.sample(common, 3000)
     latin = [
         f" {''.join(generator.choices(ascii_lowercase, k=generator.randint(2, 9)))} " for _ in range(3000)
     ]
@@ -84,7 +85,7 @@ def _against_jiwer(predictions: list[Prediction], repeats: int) -> dict[str, flo
     del sides
 
     def peer() -> tuple[float, ...]:
-        return jiwer.cer(*letters), jiwer.wer(*sentences)
+        return jiwer.cer(letters[0], letters[1]), jiwer.wer(sentences[0], sentences[1])
 
     def rate(counts: list[tuple[int, int, int, int]]) -> float:
         *edits, length = map(sum, zip(*counts, strict=True))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities.distributed import gather_all_tensors
 
 from cs_lightning.prediction import Prediction
 
@@ -16,6 +17,11 @@ def _sum_by_pair(rows: Iterable[Sequence[int]]) -> dict[int, list[int]]:
     for row in rows:
         groups.setdefault(row[0], []).append(row[1:])
     return {key: [sum(column) for column in zip(*group, strict=True)] for key, group in groups.items()}
+
+
+def _gather_rows(rows: Tensor, group: Any = None) -> list[Tensor]:
+    """Every rank's rows as one tensor: torchmetrics would stack them, which needs equal sizes."""
+    return [torch.cat(gather_all_tensors(rows, group))]
 
 
 class PairRates(Metric):
@@ -30,14 +36,14 @@ class PairRates(Metric):
     higher_is_better = False
     full_state_update = False
 
-    # A row is a pair's name packed into an integer, then its counts. Ranks concatenate their rows, so
-    # they need not see the same pairs. The first row is blank: a collective needs something to send.
-    counts: Tensor
-
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{"dist_sync_fn": _gather_rows} | kwargs)
+        # `MetricCollection` merges metrics whose states have the same name and happen to be equal.
+        self._state = f"{type(self).__name__}_counts"
+        # A row is a pair's name packed into an integer, then its counts. Ranks concatenate their rows, so
+        # they need not see the same pairs. The first row is blank: a collective needs something to send.
         blank = torch.zeros(1, 1 + 2 * len(self.names), dtype=torch.int64)
-        self.add_state("counts", blank, dist_reduce_fx="cat")
+        self.add_state(self._state, blank, dist_reduce_fx="cat")
 
     @abstractmethod
     def count(self, prediction: Prediction) -> Sequence[int]:
@@ -45,11 +51,12 @@ class PairRates(Metric):
 
     def update(self, predictions: Sequence[Prediction]) -> None:
         rows = [(int.from_bytes(str(p.pair).encode()), *self.count(p)) for p in predictions]
-        totals = _sum_by_pair([*self.counts.tolist(), *rows])
-        self.counts = self.counts.new_tensor([[key, *counts] for key, counts in totals.items()])
+        state = getattr(self, self._state)
+        totals = _sum_by_pair([*state.tolist(), *rows])
+        setattr(self, self._state, state.new_tensor([[key, *counts] for key, counts in totals.items()]))
 
     def compute(self) -> dict[str, Tensor]:
-        totals = _sum_by_pair(self.counts.flatten(end_dim=-2).tolist())
+        totals = _sum_by_pair(getattr(self, self._state).flatten(end_dim=-2).tolist())
         blocks = {"": [sum(column) for column in zip(*totals.values(), strict=True)]}
         blocks |= {"/" + key.to_bytes(8).lstrip(b"\0").decode(): totals[key] for key in sorted(totals) if key}
         dtype = torch.float32 if self.device.type == "mps" else torch.float64

@@ -11,8 +11,6 @@ from cs_lightning.errors import UserError
 if TYPE_CHECKING:
     import regex
 
-    from cs_lightning.text.memo import Memo
-
 # Where ISO 639-3 offers both a macrolanguage and its main member, CS-FLEURS's choice.
 _SPELLINGS = {"zho": "cmn", "arb": "ara"}
 # ISO 15924 codes that stand for other Unicode scripts.
@@ -121,16 +119,13 @@ def letter_pattern(code: str) -> regex.Pattern[str]:
 
 
 @cache
-def _foreign_only(pair: Pair) -> Memo[str, str]:
+def _foreign_pattern(pair: Pair) -> regex.Pattern[str]:
     import regex
 
-    from cs_lightning.text.memo import Memo
-
     # Unicode 16 gave the apostrophe letter a list of scripts; before, it was Common.
-    foreign = regex.compile(rf"(?V1)[\p{{L}}--[{_script_class(*pair)}\p{{scx=Zyyy}}\p{{scx=Zinh}}ʼ]]")
-    return Memo(lambda character: character if foreign.match(character) else "")
+    return regex.compile(rf"(?V1)[\p{{L}}--[{_script_class(*pair)}\p{{scx=Zyyy}}\p{{scx=Zinh}}ʼ]]")
 
 
 def foreign_letters(text: str, pair: Pair) -> str:
     """The letters of `text`, in order, that belong to no script of the pair. Give it unnormalised text."""
-    return "".join(map(_foreign_only(pair).__getitem__, text))
+    return "".join(_foreign_pattern(pair).findall(text))
