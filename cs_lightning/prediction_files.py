@@ -40,18 +40,18 @@ def write_atomically(path: StrPath, content: Iterable[bytes]) -> None:
 
 def write_predictions(path: StrPath, predictions: Iterable[Prediction]) -> None:
     """Write JSONL that `read_predictions` turns back into the same records, audio paths made absolute."""
-    write_atomically(path, (msgspec.json.encode(_stored(p)) + b"\n" for p in predictions))
+    write_atomically(path, (msgspec.json.encode(stored_row(p)) + b"\n" for p in predictions))
 
 
-def _stored(prediction: Prediction) -> Row:
+def stored_row(prediction: Prediction) -> Row:
     row = prediction._asdict() | {"pair": str(prediction.pair)}
     row["audio"] = [
         {key: value for key, value in span._asdict().items() if value is not None}
         | {"path": os.path.abspath(span.path)}
         for span in prediction.audio
     ] or None
-    # "raw" stays even when null: it tells the reader that the hypothesis is already a bare transcript.
-    return {key: value for key, value in row.items() if value is not None or key == "raw"}
+    # Even when null, these two tell the reader that the texts are final: it takes no tags or stars off them.
+    return {key: value for key, value in row.items() if value is not None or key in ("raw", "embedded")}
 
 
 def read_predictions(
@@ -133,6 +133,7 @@ def _prediction(name: str, path: Path, line: int, row: Row, pair: Pair | None) -
         else:
             raw, hypothesis = hypothesis, extract_transcript(hypothesis)
             raw = None if raw == hypothesis else raw
+        reference, marks = _marked(reference, row.get("embedded", ""))
         speaker = row.get("speaker")
         return Prediction(
             name,
@@ -141,7 +142,7 @@ def _prediction(name: str, path: Path, line: int, row: Row, pair: Pair | None) -
             hypothesis,
             raw,
             None if speaker is None else str(speaker).strip() or None,
-            _marks(row["embedded"], reference) if "embedded" in row else None,
+            marks,
             _audio(row, path) if "audio" in row else (),
         )
     except UserError as error:
@@ -168,14 +169,19 @@ def _pair(row: Row, default: Pair | None) -> Pair:
     raise UserError('no language pair; add a "pair" column, or give one for all rows with --pair cmn-eng.')
 
 
-def _marks(value: Any, reference: str) -> Marks | None:
-    if value is None or value == "":
-        return None
+def _marked(reference: str, value: Any) -> tuple[str, Marks | None]:
+    """The reference and its embedded words, from the "embedded" column or else from `**stars**`."""
+    if value == "" and "**" in reference:
+        from cs_lightning.corpora.markup import split_marks  # Its package is slow to import.
+
+        return split_marks(reference)
+    if value is None or value is False or value == "":
+        return reference, None
     try:
         marks = msgspec.convert(msgspec.json.decode(value) if isinstance(value, str) else value, Marks)
         if all(0 <= start <= end <= len(reference) for start, end in marks):
-            return marks
-    except msgspec.DecodeError:
+            return reference, marks
+    except (msgspec.DecodeError, RecursionError):
         pass
     raise UserError('"embedded" must list character ranges within the reference, such as [[4, 11]].')
 

@@ -64,7 +64,7 @@ def _phrase(units: list[str]) -> str:
 
 def confusions(alignment: Alignment) -> Iterator[tuple[str, str]]:
     """(said, written) for each short stretch of errors that touches a change of language."""
-    reference, hypothesis, edits, labels = alignment
+    reference, hypothesis, edits, labels, _ = alignment
     if labels is None:
         return
     for start, end, first, last in stretches(edits):

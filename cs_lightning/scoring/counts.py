@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from cs_lightning.prediction import Prediction
 from cs_lightning.text.alignment import EMBEDDED, MATRIX, Alignment, align_utterance
-from cs_lightning.text.edits import edit_counts
+from cs_lightning.text.edits import edit_counts, edit_kinds
 from cs_lightning.text.failures import Failures, diagnose
 from cs_lightning.text.folding import fold
-from cs_lightning.text.pier import edit_labels, has_switch
+from cs_lightning.text.pier import has_switch
 
 Counts = dict[str, NDArray[np.int64]]
 Terms = NDArray[np.float64]
@@ -44,26 +44,25 @@ def assess(prediction: Prediction) -> tuple[Alignment, Failures, tuple[int, ...]
     """Align and diagnose one utterance. The last item is its row for `tabulate`."""
     pair = prediction.pair
     alignment = align_utterance(prediction.reference, prediction.hypothesis, pair, prediction.embedded)
-    reference, hypothesis, edits, labels = alignment
+    reference, hypothesis, edits, labels, blamed = alignment
     failures = diagnose(alignment, prediction.hypothesis, pair)
-    mixed = edit_counts(reference.mixed, hypothesis.mixed)
+    kinds = edit_kinds(edits)
+    mixed = kinds.count("replace"), kinds.count("delete"), kinds.count("insert"), len(reference.mixed)
     spaced = reference.words is reference.mixed and hypothesis.words is hypothesis.mixed
+    words = mixed if spaced else edit_counts(reference.words, hypothesis.words)
+    translation, omission, hallucination, wrong_script, lost = failures
     row = (
-        *edit_counts(reference.characters, hypothesis.characters),
-        *(mixed if spaced else edit_counts(reference.words, hypothesis.words)),
-        *mixed,
-        failures.hallucination,
-        failures.wrong_script,
+        edit_counts(reference.characters, hypothesis.characters)
+        + words
+        + mixed
+        + (hallucination, wrong_script)
     )
     if labels is None:
         return alignment, failures, row + _UNLABELLED
-    wrong = edit_labels(labels, edits)
-    by_language = (
-        *(True, has_switch(labels), bool(failures.translation), bool(failures.omission)),
-        *(wrong.count(MATRIX), labels.count(MATRIX), failures.lost == pair.matrix),
-        *(wrong.count(EMBEDDED), labels.count(EMBEDDED), failures.lost == pair.embedded),
-    )
-    return alignment, failures, row + by_language
+    modes = True, has_switch(labels), bool(translation), bool(omission)
+    matrix = blamed.count(MATRIX), labels.count(MATRIX), lost == pair.matrix
+    embedded = blamed.count(EMBEDDED), labels.count(EMBEDDED), lost == pair.embedded
+    return alignment, failures, row + modes + matrix + embedded
 
 
 def tabulate(rows: Iterable[Sequence[int]]) -> Counts:

@@ -17,12 +17,16 @@ MATRIX, EMBEDDED, NEITHER = "m", "e", "-"
 
 
 class Alignment(NamedTuple):
-    """`labels` has a letter for each mixed unit of the reference, or is None where that cannot be told."""
+    """`labels` has a letter for each mixed unit of the reference, or is None where that cannot be told.
+
+    `blamed` has the label of each edit's reference unit. An insertion belongs to the next unit, or the last.
+    """
 
     reference: Units
     hypothesis: Units
     edits: list[Edit]
     labels: str | None
+    blamed: str
 
 
 @cache
@@ -58,4 +62,8 @@ def align_utterance(reference: str, hypothesis: str, pair: Pair, embedded: Marks
         labels = "".join(map(label_of.__getitem__, ours.mixed))
     else:
         labels = None if embedded is None else _marked_labels(reference, ours.mixed, embedded)
-    return Alignment(ours, theirs, align(ours.mixed, theirs.mixed), labels)
+    edits, blamed = align(ours.mixed, theirs.mixed), ""
+    if labels and edits:
+        padded = labels + labels[-1]
+        blamed = "".join([padded[place] for _, place, _ in edits])
+    return Alignment(ours, theirs, edits, labels, blamed)

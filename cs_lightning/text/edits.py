@@ -1,7 +1,7 @@
 """Edit counts between a reference and a hypothesis. Every edit costs one."""
 
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import cast
 
 from rapidfuzz.distance import Levenshtein
@@ -11,12 +11,17 @@ from cs_lightning.text.normalize import characters, mixed_units, words
 # (kind, place in the reference, place in the hypothesis); the kind is "replace", "delete" or "insert".
 Edit = tuple[str, int, int]
 
-_SIZE = attrgetter("size")
+_KIND, _SIZE = itemgetter(0), attrgetter("size")
 
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
     """The fewest edits that turn the reference's units into the hypothesis's, in order."""
     return cast("list[Edit]", Levenshtein.editops(reference, hypothesis).as_list())
+
+
+def edit_kinds(edits: list[Edit]) -> list[str]:
+    """Each edit's kind."""
+    return list(map(_KIND, edits))
 
 
 def stretches(edits: list[Edit]) -> list[list[int]]:
@@ -33,10 +38,12 @@ def stretches(edits: list[Edit]) -> list[list[int]]:
 
 def edit_counts(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int, int]:
     """Substitutions, deletions, insertions and the reference's length."""
-    edits = Levenshtein.editops(reference, hypothesis)
-    hits = sum(map(_SIZE, edits.as_matching_blocks()))
-    deletions, insertions = len(edits) - len(hypothesis) + hits, len(edits) - len(reference) + hits
-    return len(edits) - deletions - insertions, deletions, insertions, len(reference)
+    if reference == hypothesis:
+        return 0, 0, 0, len(reference)
+    operations = Levenshtein.editops(reference, hypothesis)
+    edits, hits = len(operations), sum(map(_SIZE, operations.as_matching_blocks()))
+    deletions, insertions = edits - len(hypothesis) + hits, edits - len(reference) + hits
+    return edits - deletions - insertions, deletions, insertions, len(reference)
 
 
 def _errors(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from cs_lightning.text.alignment import (
     align_utterance,
     script_labels,
 )
-from cs_lightning.text.edits import Edit, stretches
+from cs_lightning.text.edits import Edit, edit_kinds, stretches
 from cs_lightning.text.normalize import characters
 from cs_lightning.text.pairs import Pair, foreign_letters
 
@@ -64,6 +64,8 @@ def has_loop(text: str) -> bool:
 
 def _has_inserted_run(edits: list[Edit]) -> bool:
     """Whether an unbroken stretch of edits adds `INSERTED_RUN` units, more than a translation would."""
+    if len(edits) < INSERTED_RUN or edit_kinds(edits).count("insert") < INSERTED_RUN:
+        return False
     return any(
         stop - answer >= max(end - start + INSERTED_RUN, (end - start) * UNITS_PER_TRANSLATED_UNIT)
         for start, end, answer, stop in stretches(edits)
@@ -95,6 +97,11 @@ def _guessed_labels(alignment: Alignment, labels: str) -> str:
 
 def _loss(alignment: Alignment, labels: str, pair: Pair) -> tuple[bool, bool, str | None]:
     """Whether a language was translated, whether it was omitted, and which."""
+    blamed = alignment.blamed
+    if 2 * blamed.count(MATRIX) <= labels.count(MATRIX) and 2 * blamed.count(EMBEDDED) <= labels.count(
+        EMBEDDED
+    ):
+        return False, False, None  # Half of each language is intact.
     if (label_of := script_labels(pair)) is not None:
         answered = "".join(map(label_of.__getitem__, alignment.hypothesis.mixed))
     else:
@@ -121,15 +128,14 @@ def _loss(alignment: Alignment, labels: str, pair: Pair) -> tuple[bool, bool, st
 
 def diagnose(alignment: Alignment, hypothesis: str, pair: Pair) -> Failures:
     """The failure modes of an aligned utterance. `hypothesis` is its text before normalising."""
-    reference, answer, edits, labels = alignment
+    reference, answer, edits, labels, _ = alignment
     wrong_script = bool(foreign_letters(hypothesis, pair))
     hallucination = bool(edits) and (
-        (len(edits) >= INSERTED_RUN and _has_inserted_run(edits))
-        or (_loops(answer.characters) and not _loops(reference.characters))
+        _has_inserted_run(edits) or (_loops(answer.characters) and not _loops(reference.characters))
     )
     if labels is None:
         return Failures(None, None, hallucination, wrong_script, None)
-    translation, omission, lost = _loss(alignment, labels, pair) if edits else (False, False, None)
+    translation, omission, lost = _loss(alignment, labels, pair)
     return Failures(translation, omission, hallucination, wrong_script, lost)
 
 

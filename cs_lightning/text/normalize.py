@@ -50,10 +50,10 @@ _REWRITES = Memo(_rewrite)
 
 
 def _nfkc(text: str) -> str:
-    # The same result as one NFKC call, which in CPython tries to compose every Han character.
     if unicodedata.is_normalized("NFKC", text):
         return text
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text))
+    # The same result as one NFKC call, which in CPython tries to compose every Han character.
+    return check_length(unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text)))
 
 
 def check_length(text: str) -> str:
@@ -68,7 +68,7 @@ def check_length(text: str) -> str:
 
 def units(text: str) -> Units:
     """Normalise `text` once and split it three ways."""
-    spaced = check_length(_nfkc(check_length(text))).lower().translate(_REWRITES)
+    spaced = _nfkc(check_length(text)).lower().translate(_REWRITES)
     if _BREAK not in spaced:
         words = spaced.split()
         return Units("".join(words), words, words)

@@ -82,6 +82,14 @@ def test_other_systems_output_loses_its_tags_and_preamble(save):
     assert [(p.id, p.hypothesis) for p in read_predictions(path, pair=PAIR)] == [("1", "好")]
 
 
+def test_stars_mark_embedded_words_except_in_a_runs_own_file(save, tmp_path):
+    (marked,) = read_predictions(save("hyp", "a ein Date\n"), save("ref", "a ein **Date**\n"), PAIR)
+    assert (marked.reference, marked.embedded) == ("ein Date", ((4, 8),))
+    literal = [Prediction("a", PAIR, "ein **Date**", "")]
+    write_predictions(tmp_path / "p.jsonl", literal)
+    assert read_predictions(tmp_path / "p.jsonl") == literal
+
+
 def test_a_runs_transcript_is_not_extracted_twice(save, tmp_path):
     stored = [Prediction("a", PAIR, "transcript: 好", "transcript: 好")]
     write_predictions(tmp_path / "p.jsonl", stored)
