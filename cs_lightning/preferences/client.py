@@ -1,0 +1,87 @@
+"""Chat completions over HTTP, with bounded retries. The key goes into one header and nowhere else."""
+
+import os
+from typing import Any
+
+import msgspec
+import urllib3
+
+from cs_lightning.errors import UserError
+
+_PASSING = (408, 409, 429, *range(500, 600))
+_ABOUT_THE_REQUEST = (400, 413, 422)
+_LONGEST_WAIT = 60
+
+
+class Refusal(UserError):
+    """The server will never answer this request."""
+
+
+class _Message(msgspec.Struct):
+    content: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class Client(urllib3.PoolManager):
+    """Safe to share between threads. It follows no redirect, so the key reaches only `url`."""
+
+    def __init__(
+        self, url: str, key_variable: str, connections: int, timeout: float, retries: int, backoff: float
+    ) -> None:
+        self._url = url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise UserError(f"{key_variable} holds characters that no key has; set it again.")
+        retry = urllib3.Retry(
+            total=retries,
+            allowed_methods=None,
+            status_forcelist=_PASSING,
+            raise_on_status=False,
+            backoff_factor=backoff,
+            backoff_jitter=backoff,
+            backoff_max=_LONGEST_WAIT,
+            retry_after_max=_LONGEST_WAIT,
+        )
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        super().__init__(headers=headers, maxsize=connections, timeout=timeout, retries=retry)
+
+    def complete(self, body: dict[str, Any]) -> tuple[str, bool]:
+        """The reply, and whether it ended within the limit."""
+        try:
+            response = self.request("POST", self._url, json=body, redirect=False)
+        except urllib3.exceptions.HTTPError as error:
+            reason = self._quoted(str(getattr(error, "reason", error)))
+            raise UserError(
+                f"{self._url} did not answer ({reason}); check `url`, or raise `timeout_seconds`."
+            ) from None
+        if response.status != 200:
+            said = self._quoted(response.data.decode(errors="replace"))
+            kind = Refusal if response.status in _ABOUT_THE_REQUEST else UserError
+            raise kind(f"{self._url} answered {response.status} ({said}); {self._remedy(response.status)}.")
+        try:
+            choices = msgspec.json.decode(response.data or b'{"choices":[]}', type=_Completion).choices
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise UserError(f"{self._url} gave no chat completion; check `url`.") from None
+        if not choices:
+            return "", True
+        return choices[0].message.content or "", choices[0].finish_reason not in ("length", "content_filter")
+
+    def _remedy(self, status: int) -> str:
+        if status in (401, 403):
+            return f"put its key in the environment variable {self._key_variable}"
+        if status in _PASSING:
+            return "check the server, or lower `concurrency`"
+        return "check `url`, `model` and `extra_body`"
+
+    def _quoted(self, text: str) -> str:
+        """Servers may repeat the key, and must not steer the terminal."""
+        text = text.replace(self._key, "***") if self._key else text
+        return "".join(c if c.isprintable() else " " for c in text[:300])

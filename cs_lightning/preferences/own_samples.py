@@ -1,0 +1,121 @@
+"""A model's own worst samples."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from cs_lightning.errors import UserError
+from cs_lightning.instructions import InstructionPool, Instructions
+from cs_lightning.preferences.source import Context, Rejected, Source, require_within
+from cs_lightning.seeding import keyed_seed
+from cs_lightning.text.edits import mixed_errors
+from cs_lightning.text.normalize import characters
+from cs_lightning.utterance import SAMPLE_RATE, Utterance
+
+if TYPE_CHECKING:
+    from cs_lightning.rollout.decoding import Decoder
+
+
+class OwnSamples(Source):
+    """Samples transcripts from the speech model, and rejects the one with the most errors by MER.
+
+    An utterance that the model always gets right is dropped.
+
+    Args:
+        pretrained: A hub id, a model folder, an export or a run. In `fit`, by default the one to train.
+        samples: Transcripts drawn for each utterance.
+        temperature: Of the sampled distribution, which is otherwise the model's full one.
+        max_new_tokens: The longest sample. One that is cut off, as a loop is, still counts.
+        batch_size: Utterances sampled at once.
+    """
+
+    may_change = ("pretrained", "batch_size")
+
+    def __init__(
+        self,
+        pretrained: str | None = None,
+        samples: int = 8,
+        temperature: float = 1.0,
+        max_new_tokens: int = 256,
+        batch_size: int = 16,
+    ) -> None:
+        require_within(1, samples=samples, max_new_tokens=max_new_tokens, batch_size=batch_size)
+        require_within(0.01, temperature=temperature)
+        self.pretrained, self.samples, self.temperature = pretrained, samples, temperature
+        self.max_new_tokens, self.batch_size = max_new_tokens, batch_size
+
+    def settings(self, context: Context) -> dict[str, Any]:
+        from cs_lightning.saving.pretrained import locate
+
+        wording = vars(_instructions(context))
+        weights = locate(self._model(context)).fingerprint()
+        return (
+            super().settings(context) | {"weights": weights} | {f"prompt.{k}": v for k, v in wording.items()}
+        )
+
+    def shares_work(self, context: Context) -> bool:
+        return True
+
+    def make(self, utterances: Sequence[Utterance], context: Context) -> Iterator[Rejected]:
+        from cs_lightning.audio import load_audio
+        from cs_lightning.rollout.distribution import keyed_uniforms
+
+        decoder = self._load(context)
+        family, ordered = decoder.family, sorted(utterances, key=lambda utterance: -(utterance.seconds or 0))
+        for start in range(0, len(ordered), self.batch_size):
+            batch, waveforms = [], []
+            for utterance in ordered[start : start + self.batch_size]:
+                if len(waveform := load_audio(utterance.audio)) > family.max_seconds * SAMPLE_RATE:
+                    yield Rejected(utterance.id, "", "sample", "too_long")
+                else:
+                    batch.append(utterance)
+                    waveforms.append(waveform)
+            if not batch:
+                continue
+            # The wording that training will draw for the same utterance.
+            requests = [
+                decoder.instructions.training(u.pair, Random(keyed_seed(context.seed, "wording", u.id)))
+                for u in batch
+            ]
+            prompts = list(map(family.prompt, decoder.encoder(waveforms), requests))
+            keys = [(context.seed, "rejected", utterance.id) for utterance in batch]
+            uniforms = keyed_uniforms(keys, self.samples, self.max_new_tokens)
+            groups = decoder.sampler(prompts, self.max_new_tokens, uniforms, self.temperature)
+            for utterance, group in zip(batch, groups, strict=True):
+                texts = [decoder.read(sample).transcript for sample in group]
+                yield Rejected(utterance.id, worst(utterance.reference, texts), "sample")
+
+    def _model(self, context: Context) -> str:
+        if (name := self.pretrained or context.pretrained) is None:
+            raise UserError("OwnSamples needs a model; name one with --source.pretrained.")
+        return name
+
+    def _load(self, context: Context) -> "Decoder":
+        import torch
+
+        from cs_lightning.families.encoding import Encoder
+        from cs_lightning.rollout.decoding import Decoder
+        from cs_lightning.rollout.sampler import Sampler
+        from cs_lightning.saving.pretrained import load_family, locate
+
+        device = torch.device(context.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+        plugin = context.module.plugin if context.module is not None and not self.pretrained else None
+        family = load_family(locate(self._model(context)), dtype, plugin).to(device).eval()
+        options = (
+            () if context.module is None else (context.module.decode_tokens, None, context.module.cuda_graphs)
+        )
+        sampler = Sampler(family, *options)
+        return Decoder(
+            Encoder(family), sampler, _instructions(context), self.max_new_tokens, family.max_seconds
+        )
+
+
+def _instructions(context: Context) -> Instructions:
+    return InstructionPool() if context.module is None else context.module.instructions
+
+
+def worst(reference: str, texts: Sequence[str]) -> str:
+    """The text with the most errors, among those that say something other than the reference if any do."""
+    useless = ("", characters(reference))
+    return max(texts, key=lambda text: (characters(text) not in useless, mixed_errors(reference, text)[0]))

@@ -1,0 +1,75 @@
+"""The contract for a source of rejected transcripts."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Any, ClassVar, NamedTuple
+
+from cs_lightning.errors import UserError
+from cs_lightning.seeding import keyed_seed
+from cs_lightning.utterance import Utterance
+
+
+class Context(NamedTuple):
+    """What a source is told about its job.
+
+    Attributes:
+        seed: With an utterance's id, it keys every random choice.
+        device: This rank's torch device in `fit`. Elsewhere None: the source may choose.
+        module: In `fit`, the module about to be trained. Its model is not loaded yet.
+        pretrained: In `fit`, the model that the run started from.
+    """
+
+    seed: int = 0
+    device: str | None = None
+    module: Any = None
+    pretrained: str | None = None
+
+    def random(self, utterance: Utterance) -> Random:
+        return Random(keyed_seed(self.seed, "rejected", utterance.id))
+
+
+class Rejected(NamedTuple):
+    """A wrong transcript of the utterance `id`. `dropped` is why it must not be trained on, if so."""
+
+    id: str
+    text: str
+    kind: str = "other"
+    dropped: str | None = None
+
+
+class Source:
+    """Makes rejected transcripts. A subclass writes `reject`, or `make` to work in batches.
+
+    The constructor only keeps its arguments, as public attributes. Anything large is loaded in `make`.
+    """
+
+    # Attributes that say where or how fast the work is done, not what it makes.
+    may_change: ClassVar[tuple[str, ...]] = ()
+
+    def reject(self, utterance: Utterance, random: Random) -> str:
+        """One wrong transcript, or "" to leave the utterance out. `random` is keyed by seed and id."""
+        raise NotImplementedError(f"{type(self).__name__} must define reject or make.")
+
+    def make(self, utterances: Sequence[Utterance], context: Context) -> Iterator[Rejected]:
+        """One result for each utterance, in any order. Each is stored as soon as it is yielded."""
+        for utterance in utterances:
+            yield Rejected(utterance.id, self.reject(utterance, context.random(utterance)))
+
+    def settings(self, context: Context) -> dict[str, Any]:
+        """What decides the texts. Rows stored under other settings are not used."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not name.startswith("_") and name not in self.may_change
+        }
+
+    def shares_work(self, context: Context) -> bool:
+        """Whether each rank of a `fit` should make a share, rather than the first rank everything."""
+        return False
+
+
+def require_within(least: float, most: float = float("inf"), **settings: float) -> None:
+    for name, value in settings.items():
+        if not least <= value <= most:
+            allowed = f"at least {least:g}" if most == float("inf") else f"from {least:g} to {most:g}"
+            raise UserError(f"the source's `{name}` is {value}; it must be {allowed}.")
