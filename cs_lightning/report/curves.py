@@ -17,6 +17,7 @@ WIDTH, HEIGHT = 240, 100
 _MAX_POINTS = 240
 _PER_PAIR = re.compile(r"/[a-z]{3}-[a-z]{3}$")
 _STAGES = ("val", "train", "refine")
+_FIRST = ("val/cer", "val/mer", "train/reward", "train/accuracy", "train/margin", "train/loss", "train/kl")
 
 
 class Chart(NamedTuple):
@@ -63,8 +64,8 @@ def _chart(title: str, columns: Logs) -> Chart:
 
 
 def charts(logs: Logs) -> list[Chart]:
-    """A chart for each overall figure. A second pass shares the chart of the first."""
-    grouped: dict[str, Logs] = {}
+    """A chart for each overall figure, the main ones first. A second pass shares the chart of the first."""
+    grouped: dict[str, Logs] = {title: {} for title in _FIRST if title in logs}
     for stage in _STAGES:
         for name in sorted(logs):
             if name.startswith(stage) and not _PER_PAIR.search(name):

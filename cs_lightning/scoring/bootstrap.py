@@ -54,6 +54,8 @@ def ratios(sums: Floats) -> Floats:
 def _resample(terms: Floats, clusters: Integers, seed: int) -> Floats:
     generator = np.random.default_rng(seed)
     size = int(clusters.max()) + 1
+    if size == 1:
+        return np.full((RESAMPLES, len(terms)), np.nan)  # One utterance says nothing about spread.
     if size > MAX_CLUSTERS:
         clusters, size = (generator.permutation(size) % MAX_CLUSTERS)[clusters], MAX_CLUSTERS
     sums = np.array([np.bincount(clusters, row, size) for row in terms.reshape(-1, len(clusters))])
@@ -84,9 +86,10 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     def mean(stacked: Floats) -> Floats:
         return ratios(np.stack([np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0)], axis=-1))
 
-    return Estimate(
-        mean(np.array([e.values for e in estimates])), mean(np.array([e.resampled for e in estimates]))
-    )
+    values, draws = np.array([e.values for e in estimates]), np.array([e.resampled for e in estimates])
+    # An estimate stays in every resampled mean, at its own value where its draw is null.
+    filled = np.where(np.isnan(draws), values[:, None, None], draws)
+    return Estimate(mean(values), np.where(np.isnan(draws).all(axis=0), np.nan, mean(filled)))
 
 
 def defined(resampled: Floats) -> list[Floats]:

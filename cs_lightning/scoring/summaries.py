@@ -111,7 +111,7 @@ def _difference_rows(figures: Block) -> Table:
             percent(figure["mean"]),
             percent(figure["difference"], "+"),
             percent_range(figure["difference_interval"], "+"),
-            f"{figure['p_value']:.3f}",
+            "n/a" if figure["p_value"] is None else f"{figure['p_value']:.3f}",
         ]
         for name, figure in figures.items()
         if figure["difference"] is not None

@@ -45,6 +45,13 @@ def test_a_system_does_not_differ_from_itself(system, compare):
     assert (after["overall"]["cer"]["p_value"], after["most_improved"], after["most_worsened"]) == (1, [], [])
 
 
+def test_one_utterance_proves_nothing(system, compare):
+    files = system("a", [9]), system("b", [0])
+    assert compare(*files, "--json")[1]["overall"]["cer"]["p_value"] is None
+    assert main(["report", *files, "--output", f"{files[0]}.html"]) == 0
+    assert "-90.00" in compare(*files)
+
+
 def test_the_largest_changes_come_first(system, compare):
     files = system("a", [5, 5, 5, 5, 5]), system("b", [4, 0, 9, 5, 6])
     after = compare(*files, "--json")[1]

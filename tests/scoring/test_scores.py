@@ -64,6 +64,12 @@ def test_only_empty_references_give_null():
     )
 
 
+def test_one_utterance_has_no_interval_but_stays_in_the_mean_over_pairs():
+    scores = score([ROWS[1], ROWS[1]._replace(id="e"), ROWS[3]])
+    assert scores["pairs"]["deu-eng"]["intervals"]["cer"] is None
+    assert scores["pair_mean"]["intervals"]["cer"] == pytest.approx([2 / 7, 2 / 7])
+
+
 def test_folding_is_announced_and_signed():
     rows = [Prediction("a", CHINESE, "开会 ok", "開會 no"), *ROWS]
     plain, folding = score(rows), score(rows, folding=True)
