@@ -98,6 +98,7 @@ def _open(span: AudioSpan) -> Iterator[tuple[InputContainer, av.AudioStream]]:
         with av.open(_source(span), "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
             if not container.streams.audio or container.streams.audio[0].codec_context is None:
                 raise UserError(f"{span.path}: has no audio track; replace the file or remove its row.")
+            container.streams.audio[0].codec_context.thread_count = 1
             yield container, container.streams.audio[0]
     except (FileNotFoundError, NotADirectoryError):
         raise MissingAudio(f"{span.path}: no such file; correct the path or remove its row.") from None
@@ -144,7 +145,8 @@ def _frames_from(
 
 def _resampled(frames: Iterator[av.AudioFrame], seconds: float | None) -> Iterator[Waveform]:
     """(samples, channels) blocks that cover at least `seconds`. One call per chunk, as frames are tiny."""
-    resampler, queue = av.AudioResampler("flt", rate=SAMPLE_RATE), av.AudioFifo()
+    # With threads of its own, a forked loader worker that collects this resampler waits for them for ever.
+    resampler, queue = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1), av.AudioFifo()
 
     def convert(frame: av.AudioFrame | None) -> list[Waveform]:
         return [

@@ -35,6 +35,7 @@ def write_audio(path: Path, waveform: Waveform, kilobits: int = 24) -> None:
     with replacing(path) as partial, av.open(f"file:{partial}", "w", kind, {"fflags": "+bitexact"}) as file:
         stream = file.add_stream(CODECS[kind], SAMPLE_RATE, layout="mono")
         assert isinstance(stream, av.AudioStream)
+        stream.codec_context.thread_count = 1
         if kind == "opus":
             stream.bit_rate = kilobits * 1000
         file.mux([*stream.encode(frame), *stream.encode(None)])
