@@ -70,7 +70,7 @@ def _training_set(config: dict[str, Any], seed: int, pair: str | None) -> Sequen
     parser.add_argument("--data", type=SpeechDataModule)
     overrides = [f"--data.seed={seed}", *([f"--data.pair={pair}"] if pair else [])]
     settings = parser.parse_args([f"--data={json.dumps(config['data'], default=str)}", *overrides])
-    datamodule = parser.instantiate_classes(settings).data
+    datamodule = parser.instantiate(settings).data
     datamodule.setup("fit")
     return datamodule.train_set
 
@@ -132,7 +132,7 @@ def _run(argv: Sequence[str]) -> None:
     values = {at + 1 for at, word in enumerate(argv) if re.fullmatch(r"--(?!json$)[^=]+", word)}
     config = _config(next((w for at, w in enumerate(argv) if at not in values and w[:1] != "-"), ""))
     parser = _parser(config)
-    options = parser.instantiate_classes(parser.parse_args(argv))
+    options = parser.instantiate(parser.parse_args(argv))
     output = Path(options.output).expanduser()
     _require_no_input(output, [options.data, config.get("data")])
     try:

@@ -56,7 +56,8 @@ def _fault(request: Request, text: str) -> str | None:
     original, pair, marks = request.original, request.utterance.pair, request.utterance.embedded
     if request.span and marks is not None:
         marks = ((0, len(original)),) if request.target == pair.matrix else ()
-    asked, answered, _, labels = align_utterance(original, text, pair, marks)
+    alignment = align_utterance(original, text, pair, marks)
+    asked, answered = alignment.reference, alignment.hypothesis
     if not answered.characters:
         return "empty"
     if answered.characters == asked.characters:
@@ -69,7 +70,7 @@ def _fault(request: Request, text: str) -> str | None:
         return "chatter"
     if set(foreign_letters(text, pair)) - set(original):
         return "wrong_script"
-    return _not_a_translation(request, asked.mixed, labels, answered.mixed)
+    return _not_a_translation(request, asked.mixed, alignment.labels, answered.mixed)
 
 
 def _not_a_translation(
