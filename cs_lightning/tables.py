@@ -3,9 +3,11 @@
 import csv
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -48,7 +50,7 @@ def read_rows(path: str | os.PathLike[str], required: Required = ()) -> Iterator
     `required` lists the columns that must exist; a tuple in it means any one of those names. In a table
     the header is the first line that has them, which also settles the separator. Blank rows are skipped.
     A table's cells are unstripped strings, and "" where the row ends early; JSON values keep their types.
-    In a JSON array the number counts items.
+    Words in a key are joined by "_": "Start Time" is "start_time". In a JSON array the number counts items.
     """
     suffix = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
     if suffix in _WORKBOOK_SUFFIXES:
@@ -64,6 +66,11 @@ def read_rows(path: str | os.PathLike[str], required: Required = ()) -> Iterator
             yield from _json_rows(path, items, wanted)
         elif opening:
             yield from _table_rows(path, file, wanted, "\t" if suffix == ".tsv" else ",")
+
+
+@lru_cache(maxsize=1024)
+def _key(name: str) -> str:
+    return re.sub(r"[\s()-]+", "_", name.strip().lower()).removesuffix("_")
 
 
 def _missing(names: Iterable[str], wanted: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -100,9 +107,9 @@ def _json_rows(
         if not isinstance(row, dict):
             raise UserError(f"{path}:{number}: not a JSON object; write one {{...}} a line.")
         if row.keys() != checked:
-            lowered = {key.strip().lower(): value for key, value in row.items()}
+            lowered = {_key(key): value for key, value in row.items()}
             if len(lowered) < len(row):
-                raise UserError(f"{path}:{number}: two keys differ only in letter case; remove one.")
+                raise UserError(f"{path}:{number}: two keys differ only in case or spacing; remove one.")
             if missing := _missing(lowered, wanted):
                 raise UserError(f"{path}:{number}: no {_named(missing)} among {list(row)}; add or rename it.")
             row, checked = lowered, frozenset(lowered)
@@ -116,7 +123,7 @@ def _find_header(
     nearest: tuple[int, int, list[str]] | None = None
     for number, line in enumerate(lines, 1):
         splits = {
-            separator: [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
+            separator: [_key(cell.strip().strip('"')) for cell in line.split(separator)]
             for separator in usual + SEPARATORS
         }
         separator = max(splits, key=lambda s: (-len(_missing(splits[s], wanted)), len(splits[s])))
@@ -125,7 +132,7 @@ def _find_header(
             continue
         lacking = len(_missing(names, wanted))
         if not lacking:
-            names = [name.strip().lower() for name in next(_reader([line], separator, True))]
+            names = [_key(name) for name in next(_reader([line], separator, True))]
             while not names[-1]:
                 names.pop()
             if repeated := [name for name in names if name and names.count(name) > 1]:
@@ -175,10 +182,9 @@ def _table_rows(
                         f"put double quotes around a text that holds {separator!r}."
                     )
                 cells = (cells + [""] * width)[:width]
-            opening = cells[0].strip().lower()
-            if not opening and not "".join(cells).strip():
+            if not cells[0].strip() and not "".join(cells).strip():
                 continue
-            if opening == names[0] and [cell.strip().lower() for cell in cells] == names:
+            if cells[0][:2].lower() == names[0][:2] and list(map(_key, cells)) == names:
                 continue  # Files were concatenated, each with its header.
             yield first, dict(zip(names, cells, strict=True))
     except csv.Error as error:

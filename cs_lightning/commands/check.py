@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -47,7 +48,11 @@ def run(argv: Sequence[str]) -> int:
             bad_rows,
         )
     report = audit(splits, Limits(longest=options.max_seconds))
-    print(json.dumps(report, ensure_ascii=False, indent=2) if options.json else "\n".join(_lines(report)))
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        print("\n".join(_lines(report)).encode(encoding, "backslashreplace").decode(encoding))
     return int(any(problem["severity"] == "error" for problem in report["problems"]))
 
 

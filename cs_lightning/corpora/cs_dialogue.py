@@ -68,9 +68,9 @@ class CSDialogue:
     @cached_property
     def _tags(self) -> dict[str, str]:
         [path] = self._source.fetch(["data/index/total_information/Information_Index.txt"])
-        rows = read_rows(path, ["wave id", "tag"]) if os.path.isfile(path) else ()
+        rows = read_rows(path, ["wave_id", "tag"]) if os.path.isfile(path) else ()
         return {
-            row["wave id"].strip().removesuffix(".wav"): row["tag"].strip("<> ").upper() for _, row in rows
+            row["wave_id"].strip().removesuffix(".wav"): row["tag"].strip("<> ").upper() for _, row in rows
         }
 
     def _audio(self, listed: str) -> AudioSpan:

@@ -25,8 +25,8 @@ _ALIASES = {
     "text": TEXT,
     "id": ("id", "utt_id", "utterance_id"),
     "speaker": ("speaker", "speaker_id", "client_id"),
-    "start": ("start", "offset", "start_time"),
-    "end": ("end", "end_time"),
+    "start": ("start", "offset", "start_time", "start_s", "start_seconds"),
+    "end": ("end", "end_time", "end_s", "end_seconds"),
 }
 _LANGUAGE_IS_PAIR = re.compile(r"[a-z]{3}-[a-z]{3}")
 _NOT_A_FILE = re.compile(r"[a-zA-Z][\w+.-]+://")

@@ -32,7 +32,7 @@ def test_a_recording_and_a_span_of_it_hold_the_sound_of_their_times(tmp_path, ki
     assert whole.dtype == np.float32
     assert len(whole) / 16_000 == pytest.approx(6, abs=0.03)
     assert recording_seconds(span(path)) == pytest.approx(6, abs=0.06)
-    assert np.corrcoef(whole[1000:95_000], expected[1000:95_000])[0, 1] > 0.999
+    assert np.abs(whole[1000:95_000] - expected[1000:95_000]).mean() < 0.01
     slack = 24 if kind == "webm" else 0  # Samples. WebM rounds its times to the millisecond.
     for start, end in [(0.25, 1.0), (3.7, 4.95)]:
         part, first = load_audio([span(path, start, end)]), round(start * 16_000)

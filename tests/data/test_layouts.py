@@ -99,9 +99,8 @@ def test_common_voice_finds_its_clips(tmp_path):
 
 
 def test_an_audiofolder_saved_by_excel_on_windows(tmp_path):
-    table = (
-        "\ufeffTake 2;;;\r\nFile_Name;Transcription;Start;End\r\nday\\a.wav; gut, ja ;1,5;0:02.5\r\n;;;\r\n"
-    )
+    header = "\ufeffTake 2;;;\r\nFile Name;Transcription;Start (s);End Time\r\n"
+    table = header + "day\\a.wav; gut, ja ;1,5;0:02.5\r\n;;;\r\n"
     put(tmp_path / "metadata.csv", table)
     utterance = only(tmp_path, channel=1)
     assert (utterance.id, utterance.reference) == ("day/a.wav@1.5-2.5", "gut, ja")
