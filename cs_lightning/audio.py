@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import stat
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     from cs_lightning.utterance import Waveform
 
-CHUNK_SECONDS = 30
+CHUNK_SECONDS = 1
 OVERRUN_SECONDS = 0.5  # How far past its recording a span may end: people round times.
 _PREROLL_SECONDS = 0.5  # Lossy decoders need the frames before a span to get its start right.
 
@@ -54,7 +55,10 @@ def stream_audio(span: AudioSpan) -> Iterator[Waveform]:
             position += len(block)
             if len(kept):
                 yield _mono(kept, span)
-        span_seconds(span, begins + position / SAMPLE_RATE if position else 0.0)
+        reached = begins + position / SAMPLE_RATE if position else 0.0
+        if span.end is None and position:
+            _check_whole(span, container, stream, reached)
+        span_seconds(span, reached)
 
 
 def resample(waveform: Waveform, rate: int) -> Waveform:
@@ -71,12 +75,25 @@ def recording_seconds(span: AudioSpan) -> float:
     """The length of the whole recording that holds `span`, without decoding it."""
     with _open(span) as (container, stream):
         _check_channel(span, stream.channels)
-        # Without a Xing header (which also sets the start time) FFmpeg guesses these from the first bit rate.
-        guessed = container.format.name in ("mp3", "aac") and not stream.start_time
-        ticks = stream.duration
-        if guessed or not ticks:
-            ticks = sum(packet.duration or 0 for packet in container.demux(stream))
-        return float(ticks * (stream.time_base or 0))
+        tick = float(stream.time_base or 0)
+        if stream.duration and container.format.name not in ("mp3", "aac"):
+            return stream.duration * tick
+        counted = tick * sum(packet.duration or 0 for packet in container.demux(stream))
+        _check_whole(span, container, stream, counted)
+        promised = _promised_seconds(container, stream)  # It leaves out the encoder's padding.
+        return promised if abs(promised - counted) <= OVERRUN_SECONDS and promised else counted
+
+
+def _promised_seconds(container: InputContainer, stream: av.AudioStream) -> float:
+    """What an MP3's Xing header says, or 0. Without one, FFmpeg guesses, and leaves the start time at 0."""
+    has_header = container.format.name == "mp3" and stream.start_time
+    return float((stream.duration or 0) * (stream.time_base or 0)) if has_header else 0.0
+
+
+def _check_whole(span: AudioSpan, container: InputContainer, stream: av.AudioStream, found: float) -> None:
+    """A truncated MP3 decodes without an error, and would be heard in part under its whole transcript."""
+    if found < (promised := _promised_seconds(container, stream)) - OVERRUN_SECONDS:
+        raise UserError(f"{span.path}: is cut short, at {found:.1f} of {promised:.1f} s; fetch it again.")
 
 
 def span_seconds(span: AudioSpan, recording: float) -> float:
@@ -145,6 +162,7 @@ def _frames_from(
 
 def _resampled(frames: Iterator[av.AudioFrame], seconds: float | None) -> Iterator[Waveform]:
     """(samples, channels) blocks that cover at least `seconds`. One call per chunk, as frames are tiny."""
+    gc.collect(1)  # The last resampler is a reference cycle, whose buffers Python does not count.
     # With threads of its own, a forked loader worker that collects this resampler waits for them for ever.
     resampler, queue = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1), av.AudioFifo()
 

@@ -102,17 +102,17 @@ def _line_items(path: object, file: IO[str]) -> Iterator[tuple[int, Any]]:
 def _json_rows(
     path: object, items: Iterator[tuple[int, Any]], wanted: list[tuple[str, ...]]
 ) -> Iterator[tuple[int, Row]]:
-    checked: frozenset[str] | None = None  # Rows mostly repeat their keys, so each set is checked once.
+    checked: tuple[str, ...] | None = None  # Rows mostly repeat their keys, so each set is checked once.
     for number, row in items:
         if not isinstance(row, dict):
             raise UserError(f"{path}:{number}: not a JSON object; write one {{...}} a line.")
-        if row.keys() != checked:
+        if tuple(row) != checked:
             lowered = {_key(key): value for key, value in row.items()}
             if len(lowered) < len(row):
                 raise UserError(f"{path}:{number}: two keys differ only in case or spacing; remove one.")
             if missing := _missing(lowered, wanted):
                 raise UserError(f"{path}:{number}: no {_named(missing)} among {list(row)}; add or rename it.")
-            row, checked = lowered, frozenset(lowered)
+            row, checked = lowered, tuple(lowered)
         yield number, row
 
 

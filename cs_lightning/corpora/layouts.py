@@ -93,7 +93,7 @@ def _entries(path: Path, require_text: bool, audio_root: str | None) -> tuple[Pa
     manifest = _manifest_in(folder, require_text) if path == folder else path
     if manifest is None or manifest.suffix.lower() in AUDIO_SUFFIXES:
         if require_text:
-            raise UserError(f'{path}: audio without transcripts; give a manifest with "audio" and "text".')
+            raise UserError(f'{path}: no transcripts; give a manifest with "audio" and "text".')
         files = audio_files(folder) if manifest is None else [str(manifest)]
         return folder, ((path, number, {"audio": file}) for number, file in enumerate(files, 1))
     required: list[tuple[str, ...]] = [AUDIO, TEXT] if require_text else [AUDIO]

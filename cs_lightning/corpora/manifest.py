@@ -45,42 +45,40 @@ class RowParser:
         self._prefix = os.path.join(folder, "")
         self._pair = pair
         self._channel = channel
-        self._keys: frozenset[str] = frozenset()
+        self._keys: tuple[str, ...] = ()
         self._renames: list[tuple[str, str]] = []
 
     def __call__(self, row: Row) -> Utterance:
-        if row.keys() != self._keys:
-            self._keys = frozenset(row)
+        if (keys := tuple(row)) != self._keys:
+            self._keys = keys
             found = ((ours, next((n for n in names if n in row), ours)) for ours, names in _ALIASES.items())
             self._renames = [(ours, theirs) for ours, theirs in found if ours != theirs]
         for ours, theirs in self._renames:
             row[ours] = row[theirs]
-        get = row.get
-        audio = get("audio")
-        spans: tuple[AudioSpan, ...]
-        if isinstance(audio, list) and audio:  # Joined clips.
+        audio = row.get("audio")
+        if type(audio) is list and audio:  # Joined clips.
             spans = tuple(self._span(part if isinstance(part, dict) else {"audio": part}) for part in audio)
         else:
             spans = (self._span(row),)
-        if (marks := get("embedded")) is None or marks == "":
-            reference, embedded = split_marks(_text(get("text"), "text") or "")
+        if "embedded" in row and row["embedded"] not in (None, ""):
+            reference, embedded = _marked(row.get("text"), row["embedded"])
         else:
-            reference, embedded = _marked(get("text"), marks)
-        return Utterance(
-            _text(get("id"), "id") or "+".join([self._name(span) for span in spans]),
+            reference, embedded = split_marks(_text(row, "text") or "")
+        # This runs a million times, so absent columns cost no call, and nor does the record's constructor.
+        fields = (
+            ("id" in row and _text(row, "id")) or self._name(spans),
             spans,
             reference,
-            self._row_pair(row),
-            _text(get("speaker"), "speaker"),
+            Pair.parse(written) if (written := _text(row, "pair")) else self._unnamed_pair(row),
+            _text(row, "speaker") if "speaker" in row else None,
             embedded,
-            _text(get("rejected"), "rejected"),
-            _stated_seconds(row),
-            _text(get("group"), "group"),
+            _text(row, "rejected") if "rejected" in row else None,
+            _stated_seconds(row) if "duration" in row else None,
+            _text(row, "group") if "group" in row else None,
         )
+        return tuple.__new__(Utterance, fields)
 
-    def _row_pair(self, row: Row) -> Pair:
-        if written := _text(row.get("pair"), "pair"):
-            return Pair.parse(written)
+    def _unnamed_pair(self, row: Row) -> Pair:
         if isinstance(language := row.get("language"), str) and _LANGUAGE_IS_PAIR.fullmatch(language):
             return Pair.parse(language)
         if self._pair is None:
@@ -91,7 +89,7 @@ class RowParser:
         return self._pair
 
     def _span(self, row: Row) -> AudioSpan:
-        if isinstance(audio := row.get("audio"), dict):  # As `datasets` exports it.
+        if type(audio := row.get("audio")) is dict:  # As `datasets` exports it.
             audio = audio.get("path")
         if not isinstance(audio, str) or not (path := audio.strip().replace("\\", "/")):
             raise UserError('"audio" is not a path; name the recording, relative to the manifest.')
@@ -103,30 +101,34 @@ class RowParser:
             path = os.path.expanduser(path)
         if path[0] != "/" and path[1:3] != ":/":
             path = self._prefix + path
-        start, end = parse_seconds(row.get("start"), "start"), parse_seconds(row.get("end"), "end")
-        if end is None and start is not None and (duration := parse_seconds(row.get("duration"), "duration")):
-            end = round(start + duration, 6)
-        if end is not None and end <= (start or 0):
-            raise UserError(f'"end" ({end:g}) is not after "start" ({start or 0:g}); give both in seconds.')
-        channel, member = row.get("channel"), row.get("member")
-        return AudioSpan(
-            path,
-            start or 0.0,
-            end,
-            self._channel if channel is None or channel == "" else _count(channel, "channel"),
-            None if not isinstance(member, list) else _range(member, "member"),
-        )
+        start, end = _times(row) if "start" in row or "end" in row else (0.0, None)
+        channel = self._channel if row.get("channel") in (None, "") else _count(row["channel"], "channel")
+        member = _range(row["member"], "member") if type(row.get("member")) is list else None
+        return tuple.__new__(AudioSpan, (path, start, end, channel, member))
 
-    def _name(self, span: AudioSpan) -> str:
+    def _name(self, spans: tuple[AudioSpan, ...]) -> str:
         """An id that survives moving the data, reordering rows and adding more."""
-        name = span.path.removeprefix(self._prefix)
-        if span.start or span.end is not None:
-            name += f"@{span.start:.10g}-" + ("" if span.end is None else f"{span.end:.10g}")
-        return name if span.channel == self._channel else f"{name}#{span.channel}"
+        name = ""
+        for path, start, end, channel, _ in spans:
+            name += "+" + path.removeprefix(self._prefix)
+            if start or end is not None:
+                name += f"@{start:.10g}-" + ("" if end is None else f"{end:.10g}")
+            if channel != self._channel:
+                name += f"#{channel}"
+        return name[1:]
 
 
-def _text(value: Any, field: str) -> str | None:
-    if type(value) is str:
+def _times(row: Row) -> tuple[float, float | None]:
+    start, end = parse_seconds(row.get("start"), "start"), parse_seconds(row.get("end"), "end")
+    if end is None and start is not None and (duration := parse_seconds(row.get("duration"), "duration")):
+        end = round(start + duration, 6)
+    if end is not None and end <= (start or 0):
+        raise UserError(f'"end" ({end:g}) is not after "start" ({start or 0:g}); give both in seconds.')
+    return start or 0.0, end
+
+
+def _text(row: Row, field: str) -> str | None:
+    if type(value := row.get(field)) is str:
         return value.strip() or None
     if value is None:
         return None

@@ -1,8 +1,10 @@
+import gc
 import os
 import tracemalloc
 
 import numpy as np
 import pytest
+from av.filter import Graph
 
 from cs_lightning import audio
 from cs_lightning.audio import load_audio, recording_seconds, stream_audio
@@ -103,6 +105,20 @@ def test_unreadable_audio_is_named(tmp_path, content, times, message):
         put(tmp_path / "a.wav", content)
     with pytest.raises(UserError, match=f"a.wav: .*{message}"):
         load_audio([span(tmp_path / "a.wav", *times)])
+
+
+@pytest.mark.parametrize("read", [recording_seconds, lambda span: load_audio([span])])
+def test_a_truncated_mp3_is_not_heard_in_part(tmp_path, read):
+    with pytest.raises(UserError, match=r"cut short, at 2\.\d of 4\.0 s"):
+        read(span(put(tmp_path / "a.mp3", clip(4, "mp3")[: len(clip(4, "mp3")) * 6 // 10])))
+
+
+def test_resamplers_do_not_pile_up(tmp_path):
+    path = put(tmp_path / "a.wav", clip(0.5, rate=48_000))
+    gc.collect()
+    for _ in range(20):
+        load_audio([span(path)])
+    assert sum(type(thing) is Graph for thing in gc.get_objects()) <= 2
 
 
 def test_neither_a_name_nor_a_playlist_makes_ffmpeg_open_something_else(tmp_path, monkeypatch):

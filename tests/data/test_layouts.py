@@ -111,7 +111,7 @@ def test_recordings_without_text(tmp_path):
     for name in ("b.WAV", "in/a.mp3", "._b.wav", "notes.csv"):
         put(tmp_path / name, b"")
     assert [u.id for u in read_utterances(tmp_path, "zh-en", require_text=False)] == ["b.WAV", "in/a.mp3"]
-    with pytest.raises(UserError, match="without transcripts"):
+    with pytest.raises(UserError, match="no transcripts"):
         only(tmp_path / "b.WAV")
 
 
