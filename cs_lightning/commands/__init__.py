@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when it runs, so that start-up stays quick."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,10 +13,13 @@ COMMANDS = {
     "validate": ("train", "Decode and score the validation set."),
     "test": ("train", "Decode and score the test sets."),
     "configs": ("configs", "List the built-in recipes, or print one."),
+    "export": ("export", "Write a run as a transformers folder, or an adapter."),
+    "transcribe": ("transcribe", "Transcribe recordings of any length."),
     "score": ("score", "Score any system's predictions."),
     "compare": ("compare", "Compare systems with a paired bootstrap."),
     "report": ("report", "Write an HTML report of predictions."),
     "check": ("check", "Audit a data set."),
+    "preferences": ("preferences", "Make rejected transcripts for DPO."),
     "synthesize": ("synthesize", "Make speech from code-switched text."),
 }
 
@@ -39,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments[0] not in COMMANDS:
         print(f'error: unknown command "{arguments[0]}".\n\n{usage()}', file=sys.stderr)
         return 2
+    # Large CPU tensors then take huge pages, and far fewer page faults. torch reads this when it starts.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         return importlib.import_module(f"{__name__}.{COMMANDS[arguments[0]][0]}").run(arguments)
     except (UserError, OSError) as error:

@@ -50,6 +50,7 @@ class Family(nn.Module):
         max_seconds: The longest clip that it hears whole.
         max_positions: The most tokens in a prompt and one completion together.
         stop_tokens: The first of them ends a training target.
+        converted: Plain transformers cannot load the folder that it came from.
         autocast_dtype: Set when the weights have mixed types and products should run in this one.
     """
 
@@ -64,6 +65,7 @@ class Family(nn.Module):
     folder: Path
     max_positions: int
     stop_tokens: tuple[int, ...]
+    converted: bool
     autocast_dtype: torch.dtype | None = None
 
     @property
@@ -102,6 +104,9 @@ class Family(nn.Module):
         raise NotImplementedError
 
     def logits(self, states: Tensor) -> Tensor:
+        if states.is_cpu and 1 < len(states) <= 32 and self.head.bias is None:
+            # For a few rows, a CPU's BLAS is up to twice as fast with the weights on the left.
+            return (self.head.weight @ states.T).T.contiguous()
         return self.head(states)
 
     def banned_tokens(self) -> tuple[Sequence[int], Sequence[int]]:
@@ -161,6 +166,7 @@ class Family(nn.Module):
                     f"{folder}: {len(names)} {kind} tensors, such as {names[0]}. "
                     "The weights and config.json must come from the same model."
                 )
+        self.converted = weights is not None or not self.model_class.__module__.startswith("transformers.")
         self.tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
         self.prepare()
         use_layouts(self.decoder)

@@ -42,7 +42,8 @@ class Encoder:
         order = sorted(new, key=lambda key: len(new[key]))
         for start in range(0, len(order), size):
             chunk = order[start : start + size]
-            with self.family.computing():
+            # The frozen encoder has one type already, and spectrograms must stay in float32.
+            with torch.autocast(device.type, enabled=False):
                 outputs = self.family.encode([self._audible(new[key]) for key in chunk])
             for key, output in zip(chunk, outputs, strict=True):
                 found[key] = output = output.to(self.family.dtype).contiguous()

@@ -76,7 +76,7 @@ class Meralion2(AudioLLM):
 
     def logits(self, states: Tensor) -> Tensor:
         cap = self.decoder.config.final_logit_softcapping
-        return torch.tanh(self.head(states) / cap) * cap
+        return torch.tanh(super().logits(states) / cap) * cap
 
     def around_audio(self, request: Request) -> tuple[list[int], list[int]]:
         turn = f"user\nInstruction: {request.instruction} \nFollow the text instruction based on the following audio: "

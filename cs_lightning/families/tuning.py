@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -127,6 +128,13 @@ class LoRA(Tuning):
 
     def adapter(self) -> dict[str, Any]:
         return {"rank": self.rank, "alpha": self.alpha, "targets": self.targets}
+
+    def save(self, folder: Path, base: str) -> None:
+        """Write the adapter as peft does. `base` is a name, with `@revision` if it is on the hub."""
+        config = self.peft_model.peft_config["default"]
+        config.base_model_name_or_path, _, revision = base.partition("@")
+        config.revision = revision or None
+        self.peft_model.save_pretrained(str(folder), save_embedding_layers=False)
 
     @torch.no_grad()
     def merge(self) -> None:

@@ -11,6 +11,7 @@ from cs_lightning.instructions import Instructions
 from cs_lightning.rollout.sampler import Sample, Sampler
 from cs_lightning.text.pairs import Pair
 from cs_lightning.text.transcript import extract_transcript, is_well_formed
+from cs_lightning.utterance import SAMPLE_RATE
 from cs_lightning.windows import cut_at_pauses
 
 if TYPE_CHECKING:
@@ -30,11 +31,19 @@ class Decoder:
         instructions: Instructions,
         max_new_tokens: int,
         max_seconds: float,
+        max_tokens_per_second: float | None = None,
     ) -> None:
         self.family = sampler.family
         self.encoder, self.sampler, self.instructions = encoder, sampler, instructions
         self.max_new_tokens, self.max_seconds = max_new_tokens, max_seconds
+        self.max_tokens_per_second = max_tokens_per_second
         self.tagged = instructions.tagged and self.family.follows_instructions
+
+    def limit(self, waveform: "Waveform") -> int:
+        """The most new tokens for this clip."""
+        if self.max_tokens_per_second is None:
+            return self.max_new_tokens
+        return min(self.max_new_tokens, 16 + int(self.max_tokens_per_second * len(waveform) / SAMPLE_RATE))
 
     def read(self, sample: Sample) -> Completion:
         raw = self.family.detokenize(sample.tokens[: len(sample.tokens) - sample.finished])
@@ -53,7 +62,8 @@ class Decoder:
             self.family.prompt(audio, self.instructions.evaluation(pairs[index]))
             for index, audio in zip(heard, self.encoder([waveforms[index] for index in heard]), strict=True)
         ]
-        samples = dict(zip(heard, self.sampler(prompts, self.max_new_tokens), strict=True))
+        limits = [self.limit(waveforms[index]) for index in heard]
+        samples = dict(zip(heard, self.sampler(prompts, limits), strict=True))
         return [
             self.read(samples[i][0]) if i in samples else Completion((), "", "") for i in range(len(pairs))
         ]

@@ -83,18 +83,19 @@ class Sampler:
     def __call__(
         self,
         prompts: Sequence[Prompt],
-        max_new_tokens: int,
+        max_new_tokens: int | Sequence[int],
         uniforms: Tensor | None = None,
         temperature: float = 1.0,
     ) -> list[list[Sample]]:
-        """Each prompt's completions.
+        """Each prompt's completions, of at most `max_new_tokens`: one limit for all, or one for each.
 
-        `uniforms` is `(prompts, completions, max_new_tokens)`, float64 on the CPU, and decides every draw.
+        `uniforms` is `(prompts, completions, tokens)`, float64 on the CPU, and decides every draw.
         Without it, each prompt gets its greedy completion.
         """
         self.distribution.temperature = temperature
         seats = 1 if uniforms is None else uniforms.shape[1]
-        room = seats * min(max_new_tokens, USUAL_TOKENS)
+        limits = [max_new_tokens] * len(prompts) if isinstance(max_new_tokens, int) else max_new_tokens
+        room = seats * min(max(limits, default=0), USUAL_TOKENS)
         done: dict[int, list[Sample]] = {}
         waiting = sorted(range(len(prompts)), key=lambda index: -prompts[index].size)
         while waiting:
@@ -103,16 +104,20 @@ class Sampler:
             turn, waiting = waiting[:count], waiting[count:]
             draws = None if uniforms is None else uniforms[turn]
             done.update(
-                zip(turn, self._decode([prompts[i] for i in turn], max_new_tokens, draws, room), strict=True)
+                zip(
+                    turn,
+                    self._decode([prompts[i] for i in turn], [limits[i] for i in turn], draws, room),
+                    strict=True,
+                )
             )
         return [done[index] for index in range(len(prompts))]
 
     def _decode(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, uniforms: Tensor | None, room: int
+        self, prompts: Sequence[Prompt], limits: Sequence[int], uniforms: Tensor | None, room: int
     ) -> list[list[Sample]]:
         groups = []
         for index, prompt in enumerate(prompts):
-            limit = min(max_new_tokens, self.family.max_positions - len(prompt.tokens))
+            limit = min(limits[index], self.family.max_positions - len(prompt.tokens))
             if limit < 1:
                 raise UserError(
                     f"a prompt of {len(prompt.tokens)} tokens fills the model; shorten the instruction."

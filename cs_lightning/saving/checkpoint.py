@@ -30,6 +30,7 @@ class Wording(msgspec.Struct):
     tagged: bool
     max_new_tokens: int
     max_seconds: float
+    max_tokens_per_second: float | None = None
 
 
 class Progress(msgspec.Struct):

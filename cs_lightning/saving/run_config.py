@@ -7,9 +7,11 @@ from typing import Any
 import yaml
 
 from cs_lightning.errors import UserError
+from cs_lightning.prediction_files import write_atomically
 
 CONFIG = "config.yaml"
 FINISHED = "finished"
+HEADER = "# The resolved config of a cs-lightning run.\n"
 
 # These say where and how fast a run goes, not what it learns.
 MAY_CHANGE = frozenset(
@@ -20,6 +22,8 @@ MAY_CHANGE = frozenset(
     + [f"trainer.{name}" for name in ("callbacks", "logger", "plugins", "profiler", "enable_progress_bar")]
     + [f"model.{name}" for name in ("micro_batch_tokens", "decode_tokens", "activation_checkpointing")]
     + [f"model.{name}" for name in ("encoder_cache_gb", "cuda_graphs", "compile_layers")]
+    + [f"preferences.{name}" for name in ("batch_size", "url", "api_key_variable", "concurrency")]
+    + [f"preferences.{name}" for name in ("timeout_seconds", "retries", "backoff_seconds")]
     + ["data.num_workers", "data.eval_batch_size"]
 )
 
@@ -30,6 +34,12 @@ def read_config(run: Path) -> dict[str, Any]:
         return yaml.safe_load((run / CONFIG).read_bytes()) or {} if (run / CONFIG).exists() else {}
     except yaml.YAMLError:
         raise UserError(f"{run / CONFIG} is damaged; restore it from a copy.") from None
+
+
+def write_config(path: Path, resolved: str) -> None:
+    if path.exists() and not path.read_bytes().startswith(HEADER.encode()):
+        raise UserError(f"{path} is not a run's; choose another folder with --trainer.default_root_dir.")
+    write_atomically(path, [(HEADER + resolved).encode()])
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:

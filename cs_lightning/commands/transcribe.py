@@ -1,0 +1,171 @@
+"""`cs-lightning transcribe`: files, folders or manifests to text, predictions or subtitles."""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from cs_lightning.corpora import read_utterances
+from cs_lightning.errors import UserError
+from cs_lightning.text.pairs import Pair
+from cs_lightning.utterance import Utterance
+
+if TYPE_CHECKING:
+    from cs_lightning.transcription.transcriber import Transcript
+
+FORMATS = ("txt", "jsonl", "srt", "vtt")
+SUBTITLES = ("srt", "vtt")
+CUE_SECONDS = 10.0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "cs-lightning transcribe", description="Transcribe recordings of any length."
+    )
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="AUDIO_OR_DATA", help="recordings, folders of them, or manifests")
+    add("--model", required=True, help="a hub id, a model folder, an export or a run")
+    add(
+        "--pair",
+        help="the languages, matrix language first, such as cmn-eng; a manifest's rows may name theirs",
+    )
+    add("--output", type=Path, help="a file, or a folder for several recordings' subtitles (default: print)")
+    add("--format", choices=FORMATS, help="by default from the name of --output, or txt")
+    add("--overwrite", action="store_true", help="replace an output that exists")
+    add("--channel", type=int, help="the channel to hear, from 0 (default: all, mixed)")
+    add(
+        "--max-seconds",
+        type=float,
+        help=f"the longest window (default: the model's, or {CUE_SECONDS:g} for subtitles)",
+    )
+    add("--batch-size", type=int, help="windows decoded at once (default: 64 on a GPU, 8 on a CPU)")
+    add("--max-new-tokens", type=int, help="for each window (default: as in the model's validation, or 512)")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--dtype", choices=["float32", "bfloat16"], help="default: bfloat16 on a GPU, float32 on a CPU")
+    add("--family", metavar="CLASS", help="the import path of a family plugin")
+    return parser
+
+
+def _read(options: argparse.Namespace) -> tuple[list[Sequence[Utterance]], list[str]]:
+    pair = options.pair and Pair.parse(options.pair)
+    sets, problems = [], []
+    for source in dict.fromkeys(options.inputs):
+        try:
+            sets.append(read_utterances(source, pair, require_text=False, channel=options.channel))
+        except UserError as error:
+            problems.append(str(error))
+    if not sets:
+        raise UserError("\n".join(problems))
+    if len(sets) > 1:
+        # Files of the same name from different places are told apart by their paths.
+        counts = Counter(u.id for u in chain(*sets))
+        sets = [
+            [u._replace(id=f"{u.audio[0].path}#{u.id}") if counts[u.id] > 1 else u for u in rows]
+            for rows in sets
+        ]
+    return sets, problems
+
+
+def _targets(options: argparse.Namespace, kind: str, sets: list[Sequence[Utterance]]) -> list[Path]:
+    """The files to write: none, one, or one for each recording."""
+    output, count = options.output, sum(map(len, sets))
+    targets = [output] if output else []
+    if kind in SUBTITLES and (count > 1 or (output and output.is_dir())):
+        if not output or output.suffix.lower()[1:] in FORMATS:
+            raise UserError(f"subtitles need a file for each recording; use --format {kind} --output FOLDER.")
+        names = [re.sub(r"[^\w.#-]+", "_", u.id).lstrip("._") for u in chain(*sets)]
+        stems = [
+            Path(n).stem if u.audio[0].path.endswith(Path(n).suffix) else n
+            for n, u in zip(names, chain(*sets), strict=True)
+        ]
+        if len({stem.lower() for stem in stems}) < count:
+            stems = [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+        targets = [output / f"{stem}.{kind}" for stem in stems]
+    if existing := {target.resolve() for target in targets if target.is_file()}:
+        inputs = chain(options.inputs, (span.path for u in chain(*sets) for span in u.audio))
+        if clash := existing.intersection(Path(path).resolve() for path in inputs):
+            raise UserError(f"{clash.pop()} is an input too; choose another --output.")
+        if not options.overwrite:
+            raise UserError(f"{min(existing)} exists; choose another --output, or pass --overwrite.")
+    return targets
+
+
+def _write(
+    transcripts: Iterator["Transcript"], kind: str, targets: list[Path], sets: list[Sequence[Utterance]]
+) -> None:
+    from cs_lightning.transcription import formats
+
+    for folder in {target.parent for target in targets}:
+        folder.mkdir(parents=True, exist_ok=True)
+    if kind in SUBTITLES:
+        subtitles = formats.as_srt if kind == "srt" else formats.as_vtt
+        for index, transcript in enumerate(transcripts):
+            if not targets:
+                print(subtitles(transcript), end="")
+            elif transcript.segments or not transcript.error:
+                targets[index].write_text(subtitles(transcript), "utf-8")
+        return
+    named, referenced = sum(map(len, sets)) > 1, any(u.reference for u in chain(*sets))
+    with targets[0].open("w", encoding="utf-8") if targets else nullcontext(sys.stdout) as file:
+        for transcript in transcripts:
+            line = (
+                formats.as_jsonl(transcript, referenced)
+                if kind == "jsonl"
+                else formats.as_text(transcript, named)
+            )
+            tqdm.write(line, file, end="")
+            file.flush()
+
+
+def run(argv: Sequence[str]) -> int:
+    options = _parser().parse_args(argv[1:])
+    suffix = options.output.suffix.lower()[1:] if options.output else "txt"
+    if (kind := options.format or suffix) not in FORMATS:
+        raise UserError(
+            f"cannot tell a format from {options.output}; add --format, one of {', '.join(FORMATS)}."
+        )
+    sets, problems = _read(options)
+    targets = _targets(options, kind, sets)
+    for problem in problems:
+        print(f"error: {problem}", file=sys.stderr)
+
+    import torch
+
+    from cs_lightning.console import explaining_memory, quieten
+    from cs_lightning.saving.pretrained import import_family
+    from cs_lightning.transcription.transcriber import Transcriber
+
+    def reported(transcripts: Iterator["Transcript"]) -> Iterator["Transcript"]:
+        for transcript in transcripts:
+            if transcript.error:
+                problems.append(transcript.error)
+                tqdm.write(f"error: {transcript.error}", sys.stderr)
+            if cut := [segment.start for segment in transcript.segments if not segment.completion.finished]:
+                where = f"{transcript.utterance.id} at {cut[0]:.0f} s"
+                tqdm.write(
+                    f"warning: {where} reached the token limit: a loop, or raise --max-new-tokens.",
+                    sys.stderr,
+                )
+            yield transcript
+
+    quieten()
+    with explaining_memory("Lower --batch-size, or use --dtype bfloat16."):
+        transcriber = Transcriber(
+            options.model,
+            options.device,
+            options.dtype and getattr(torch, options.dtype),
+            options.batch_size,
+            options.max_new_tokens,
+            CUE_SECONDS if options.max_seconds is None and kind in SUBTITLES else options.max_seconds,
+            import_family(options.family),
+        )
+        with tqdm(desc="Transcribing", unit="s", unit_scale=True, disable=None) as bar:
+            _write(reported(transcriber.transcribe(chain(*sets), bar.update)), kind, targets, sets)
+    return 1 if problems else 0

@@ -1,0 +1,1 @@
+"""Transcribing recordings of any length with a trained or untrained model."""

@@ -1,0 +1,175 @@
+"""Recordings in, timed text out, in bounded memory."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+
+from cs_lightning.audio import stream_audio
+from cs_lightning.completion import Completion
+from cs_lightning.errors import UserError
+from cs_lightning.families import Family
+from cs_lightning.families.encoding import Encoder
+from cs_lightning.instructions import Instructions
+from cs_lightning.rollout.decoding import Decoder, join
+from cs_lightning.rollout.sampler import Sampler
+from cs_lightning.saving.checkpoint import Wording
+from cs_lightning.saving.export import trained_wording
+from cs_lightning.saving.pretrained import load_family, locate
+from cs_lightning.text.pairs import Pair
+from cs_lightning.transcription.read_ahead import read_ahead
+from cs_lightning.utterance import SAMPLE_RATE, AudioSpan, Utterance
+from cs_lightning.windows import cut_at_pauses
+
+if TYPE_CHECKING:
+    from cs_lightning.utterance import Waveform
+
+# Windows are sorted by length within a pool of this many batches.
+_POOL_BATCHES = 4
+
+
+class Segment(NamedTuple):
+    """One window of a recording. Times are seconds from the recording's start."""
+
+    start: float
+    end: float
+    completion: Completion
+
+
+@dataclass
+class Transcript:
+    """`error` says why the audio could not be read, and is None when it could."""
+
+    utterance: Utterance
+    segments: list[Segment] = field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def text(self) -> str:
+        return join([segment.completion for segment in self.segments])[0]
+
+    @property
+    def raw(self) -> str:
+        return join([segment.completion for segment in self.segments])[1]
+
+
+class _Window(NamedTuple):
+    """A piece of a recording or, with no waveform, its end."""
+
+    transcript: Transcript
+    start: int = 0
+    waveform: "Waveform | None" = None
+
+
+class Transcriber:
+    """Decodes as validation does: greedily, with the prompt that the model was validated with.
+
+    Args:
+        model: A hub id, a model folder, an export or a run.
+        device: By default a GPU if there is one.
+        dtype: By default bfloat16 on a GPU, and float32 on a CPU.
+        batch_size: Windows decoded at once. By default 64 on a GPU and 8 on a CPU.
+        max_new_tokens: For each window. By default the limit of the run that trained the model, or 512.
+        max_seconds: The longest window. By default the run's, or 30.
+        family: A family plugin.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        device: str | None = None,
+        dtype: torch.dtype | None = None,
+        batch_size: int | None = None,
+        max_new_tokens: int | None = None,
+        max_seconds: float | None = None,
+        family: Family | None = None,
+    ) -> None:
+        for name, value in {
+            "batch_size": batch_size,
+            "max_new_tokens": max_new_tokens,
+            "max_seconds": max_seconds,
+        }.items():
+            if value is not None and not value >= 1:
+                raise UserError(f"{name} is {value}; it must be at least 1.")
+        try:
+            place = torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        except (RuntimeError, AssertionError):
+            raise UserError(
+                f'there is no device "{device}" here; use cpu, or a GPU such as cuda:0.'
+            ) from None
+        if on_gpu := place.type == "cuda":
+            torch.cuda.set_device(place)
+        self.batch_size = batch_size or (64 if on_gpu else 8)
+        origin = locate(os.fspath(model))
+        loaded = load_family(origin, dtype or (torch.bfloat16 if on_gpu else torch.float32), family).to(place)
+        wording = trained_wording(origin) or Wording(Instructions().template, False, 512, 30.0)
+        self.decoder = Decoder(
+            Encoder(loaded),
+            Sampler(loaded, budget=self.batch_size * 512 if on_gpu else self.batch_size * 2048),
+            Instructions(wording.template, tagged=wording.tagged),
+            max_new_tokens or wording.max_new_tokens,
+            min(max_seconds or wording.max_seconds, loaded.max_seconds),
+            None if max_new_tokens else wording.max_tokens_per_second,
+        )
+
+    def __call__(self, audio: str | os.PathLike[str], pair: str | Pair) -> str:
+        """The text of one file."""
+        path, languages = os.fspath(audio), Pair.parse(pair) if isinstance(pair, str) else pair
+        (transcript,) = self.transcribe([Utterance(path, (AudioSpan(path),), "", languages)])
+        if transcript.error:
+            raise UserError(transcript.error)
+        return transcript.text
+
+    def transcribe(
+        self, utterances: Iterable[Utterance], progress: Callable[[float], object] = float
+    ) -> Iterator[Transcript]:
+        """A transcript for each utterance, in order, as soon as it is done. A bad file stops no other.
+
+        `progress` is called with the seconds of audio that each step has finished.
+        """
+        windows = read_ahead(chain.from_iterable(map(self._windows, utterances)), self.batch_size)
+        pool: list[_Window] = []
+        for window in windows:
+            pool.append(window)
+            heard = [len(w.waveform) for w in pool if w.waveform is not None]
+            # Full windows gain nothing from sorting, so long recordings hold only one batch of them.
+            full = sum(heard) >= self.batch_size * self.decoder.max_seconds * SAMPLE_RATE
+            if full or len(heard) == self.batch_size * _POOL_BATCHES:
+                yield from self._decode(pool, progress)
+                pool = []
+        yield from self._decode(pool, progress)
+
+    def _windows(self, utterance: Utterance) -> Iterator[_Window]:
+        transcript, start = Transcript(utterance), 0
+        try:
+            chunks = chain.from_iterable(map(stream_audio, utterance.audio))
+            for waveform in cut_at_pauses(chunks, self.decoder.max_seconds):
+                yield _Window(transcript, start, waveform)
+                start += len(waveform)
+        except UserError as error:
+            transcript.error = str(error)
+        yield _Window(transcript)
+
+    def _decode(self, pool: list[_Window], progress: Callable[[float], object]) -> Iterator[Transcript]:
+        waveforms = {
+            index: window.waveform for index, window in enumerate(pool) if window.waveform is not None
+        }
+        order = sorted(waveforms, key=lambda index: -len(waveforms[index]))
+        batches = max(1, round(len(order) / self.batch_size))
+        completions: dict[int, Completion] = {}
+        for number in range(batches):
+            batch = order[number * len(order) // batches : (number + 1) * len(order) // batches]
+            pairs = [pool[index].transcript.utterance.pair for index in batch]
+            completions.update(
+                zip(batch, self.decoder.windows([waveforms[i] for i in batch], pairs), strict=True)
+            )
+            progress(sum(len(waveforms[index]) for index in batch) / SAMPLE_RATE)
+        for index, (transcript, start, waveform) in enumerate(pool):
+            if waveform is None:
+                yield transcript
+            else:
+                times = start / SAMPLE_RATE, (start + len(waveform)) / SAMPLE_RATE
+                transcript.segments.append(Segment(*times, completions[index]))
