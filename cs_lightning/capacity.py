@@ -18,8 +18,6 @@ from cs_lightning.saving.pretrained import locate, pick_family
 logger = logging.getLogger(__name__)
 
 GIB = 1 << 30
-# A float32 master, AdamW's two moments and a gradient.
-_TRAINING_BYTES = 16
 
 
 class Needs(NamedTuple):
@@ -45,19 +43,21 @@ def estimate(family: Family, module: Any, trainer: Trainer, training: bool) -> N
     if not training:
         return Needs(total * size, work)
     trained = sum(weight.numel() for weight in family.parameters() if weight.requires_grad)
+    # A float32 master and gradient, and AdamW's two moments. Another optimizer may keep none.
+    state = 8 if module.make_optimizer else 16
     copied = trained if module.needs_frozen_policy and module.tuning.adapter() is None else 0
     layer = 20 * width
     kept = layers * width + layer if module.activation_checkpointing else layers * layer
     work += module.micro_batch_tokens * kept * size + 3 * 4 * HEAD_ROWS * config.vocab_size
     if not isinstance(trainer.strategy, DeepSpeedStrategy):
-        return Needs((total - trained) * size + trained * _TRAINING_BYTES + copied * 4, work)
+        return Needs((total - trained) * size + trained * state + copied * 4, work)
     shard = trained // trainer.world_size
     if getattr(trainer.strategy, "offload_optimizer", False):
-        return Needs((total + copied) * size, work, shard * (_TRAINING_BYTES + size))
-    return Needs((total + copied) * size + shard * (_TRAINING_BYTES + size), work)
+        return Needs((total + copied) * size, work, shard * (state + size))
+    return Needs((total + copied) * size + shard * (state + size), work)
 
 
-def require_room(module: Any, trainer: Trainer, training: bool, command: str) -> None:
+def require_room(module: Any, trainer: Trainer, training: bool, command: str) -> Needs:
     """Stop, with a command that would work here, if the weights and optimizer alone cannot fit."""
     device = trainer.strategy.root_device
     on_gpu = device.type == "cuda"
@@ -89,7 +89,7 @@ def require_room(module: Any, trainer: Trainer, training: bool, command: str) ->
         logger.info(
             "Memory for each rank: about %.1f GiB of %.1f.", (needs.held + needs.work) / GIB, room / GIB
         )
-        return
+        return needs
     lacking = f"{needs.held / GIB:.0f} GiB for each rank, which has {room / GIB:.0f}"
     if needs.held <= room:
         lacking = f"{in_main / GIB:.0f} GiB of main memory, and there are {main / GIB:.0f}"

@@ -36,6 +36,8 @@ def quieten() -> None:
         enable_progress_bars()
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    # DeepSpeed logs to standard output, where results go.
+    logging.getLogger("DeepSpeed").filters = [lambda record: record.levelno >= logging.ERROR]
     ours = logging.getLogger("cs_lightning")
     first = os.environ.get("RANK", os.environ.get("SLURM_PROCID", os.environ.get("LOCAL_RANK", "0"))) == "0"
     ours.setLevel(logging.INFO if first else logging.WARNING)

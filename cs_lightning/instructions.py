@@ -4,7 +4,9 @@ from random import Random
 
 from cs_lightning.completion import Request
 from cs_lightning.errors import UserError
+from cs_lightning.seeding import keyed_seed
 from cs_lightning.text.pairs import Pair
+from cs_lightning.utterance import Utterance
 
 MAX_DRAFT_CHARACTERS = 2000
 
@@ -43,6 +45,10 @@ class Instructions:
     def training(self, pair: Pair, random: Random) -> Request:
         """`random` is keyed by seed and utterance, for subclasses that vary the wording."""
         return self.evaluation(pair)
+
+    def drawn(self, utterance: Utterance, seed: int) -> Request:
+        """The utterance's training request, which is the same in every epoch."""
+        return self.training(utterance.pair, Random(keyed_seed(seed, "wording", utterance.id)))
 
     def refinement(self, pair: Pair, draft: str) -> Request:
         return self._request(

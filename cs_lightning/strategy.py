@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, StrategyRegistry
 
 
 class Zero2Strategy(DeepSpeedStrategy):
@@ -44,3 +44,6 @@ class Zero2Strategy(DeepSpeedStrategy):
             torch.device("cpu", index) for index in range(len(self.parallel_devices or ()))
         ]
         return DDPStrategy.setup_environment(self)
+
+
+StrategyRegistry.register("zero2", Zero2Strategy, "DeepSpeed ZeRO stage 2, on GPUs or CPUs", override=True)

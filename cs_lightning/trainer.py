@@ -7,6 +7,7 @@ import lightning.pytorch as lightning
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 
+import cs_lightning.strategy  # noqa: F401  # Registers the name "zero2".
 from cs_lightning import callbacks as built_in
 from cs_lightning.errors import UserError
 
@@ -67,19 +68,6 @@ class Trainer(lightning.Trainer):
         }
         super().__init__(
             default_root_dir=root, max_epochs=max_epochs, num_sanity_val_steps=num_sanity_val_steps, **kwargs
-        )
-
-    @property
-    def asked_to_stop(self) -> bool:
-        """This rank has had a SIGTERM."""
-        return super().received_sigterm
-
-    @property
-    def received_sigterm(self) -> bool:
-        """Lightning would leave at once, and each rank by itself. `Checkpoints` saves first."""
-        return self.asked_to_stop and not (
-            self.state.fn == "fit"
-            and any(isinstance(c, built_in.Checkpoints) for c in self.checkpoint_callbacks)
         )
 
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import signal
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from cs_lightning.saving.training_state import TrainingState, ZeroTrainingState
 
 logger = logging.getLogger(__name__)
 
-TERMINATED = 128 + 15
+TERMINATED = 128 + signal.SIGTERM
 
 
 class Checkpoints(CheckpointCallback):
@@ -49,7 +51,7 @@ class Checkpoints(CheckpointCallback):
             pl_module.pretrained = self._resumed.state.base
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._clock = time.monotonic()
+        self._clock, self._terminated = time.monotonic(), False
         self._base = pl_module.origin.fingerprint()
         digest = hashlib.sha256()
         for utterance in getattr(trainer.datamodule, "train_set", ()):  # type: ignore[attr-defined]
@@ -67,6 +69,13 @@ class Checkpoints(CheckpointCallback):
             pl_module.batches_done = self._resumed.state.progress.batches
             logger.info("Resuming from %s.", self._resumed.folder)
 
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        """Take over SIGTERM. Lightning's handler starts a collective, which hangs ranks that are in another."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+
+    on_sanity_check_start = on_train_start
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
@@ -74,15 +83,20 @@ class Checkpoints(CheckpointCallback):
         self._progress = stored.Progress(
             trainer.global_step, pl_module.batches_done, trainer.current_epoch + epoch, position
         )
-        overdue = time.monotonic() - self._clock >= 60 * self.every_minutes
-        due, stop = map(any, zip(*gather((overdue, getattr(trainer, "asked_to_stop", False))), strict=True))
-        if due or stop:
-            self._save(trainer, pl_module)
+        self._save_if_due(trainer, pl_module, time.monotonic() - self._clock >= 60 * self.every_minutes)
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        if trainer.state.fn == "fit":
+            self._save_if_due(trainer, pl_module, False)
+
+    def _save_if_due(self, trainer: Trainer, module: Any, overdue: bool) -> None:
+        due, stop = map(any, zip(*gather((overdue, self._terminated)), strict=True))
+        if (due or stop) and trainer.global_step > self._saved:
+            self._save(trainer, module)
         if stop:
-            logger.warning(
-                "Stopped by SIGTERM after update %d. The same command resumes.", trainer.global_step
-            )
-            raise SystemExit(TERMINATED)
+            logger.info("Stopped by SIGTERM after update %d. The same command resumes.", trainer.global_step)
+            # Lightning kills the first rank if it sees another one fail.
+            raise SystemExit(TERMINATED if trainer.is_global_zero else 0)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit":
@@ -114,6 +128,7 @@ class Checkpoints(CheckpointCallback):
                 module.instructions.tagged,
                 module.max_new_tokens,
                 module.max_seconds,
+                module.max_tokens_per_second,
             ),
             progress=self._progress,
             monitor=self.monitor or module.monitor,

@@ -14,7 +14,9 @@ class _Rates(EvaluationCallback):
     kinds: ClassVar[tuple[type[metrics.PairRates], ...]]
 
     def evaluated(self, trainer: Trainer, module: Any, name: str, predictions: list[Prediction]) -> None:
-        module.publish(self.figures(module, f"test/{name}" if trainer.testing else "val", predictions))
+        # `validate` has a prefix of its own, or it would overwrite the start of the run's curves.
+        prefix = {"fit": "val", "validate": "validate", "test": f"test/{name}"}[trainer.state.fn or ""]
+        module.publish(self.figures(module, prefix, predictions))
 
     def figures(self, module: Any, prefix: str, predictions: Sequence[Prediction]) -> dict[str, float]:
         figures = {}

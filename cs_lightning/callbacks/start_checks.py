@@ -28,10 +28,10 @@ class StartChecks(Callback):
     """Refuses to train a model that is deaf, wrongly frozen, too coarse, or sampled unlike it is scored."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._check_weights(trainer, pl_module)
-        self._check_outputs(pl_module)
+        self.check_weights(trainer, pl_module)
+        self.check_outputs(pl_module)
 
-    def _check_weights(self, trainer: Trainer, module: Any) -> None:
+    def check_weights(self, trainer: Trainer, module: Any) -> None:
         trainable = module.trainable()
         asked = {id(weight) for part in module.tuning.scope(module.family) for weight in part.parameters()}
         if not trainable or asked != set(map(id, trainable.values())):
@@ -55,7 +55,7 @@ class StartChecks(Callback):
         logger.info("Training %s of %s parameters.", f"{count:,}", f"{total:,}")
 
     @torch.no_grad()
-    def _check_outputs(self, module: Any) -> None:
+    def check_outputs(self, module: Any) -> None:
         family = module.family
         noise = np.random.default_rng(0).uniform(-0.3, 0.3, SAMPLE_RATE).astype(np.float32)
         tone = 0.3 * np.sin(np.arange(SAMPLE_RATE, dtype=np.float32) * 0.1)

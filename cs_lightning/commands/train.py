@@ -15,14 +15,15 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import cs_lightning.datamodules.demo  # noqa: F401  # So that its class can be named without its path.
 from cs_lightning import recipes
+from cs_lightning.callbacks.preferences import MakePreferences
 from cs_lightning.capacity import require_room
 from cs_lightning.console import explaining_memory, quieten
 from cs_lightning.datamodules import SpeechDataModule
 from cs_lightning.errors import UserError
-from cs_lightning.modules import SpeechModule
-from cs_lightning.prediction_files import write_atomically
+from cs_lightning.modules import DPOModule, SpeechModule
+from cs_lightning.preferences import Source
 from cs_lightning.saving.checkpoint import checkpoints, find_checkpoint
-from cs_lightning.saving.run_config import CONFIG, FINISHED, read_config, require_same
+from cs_lightning.saving.run_config import CONFIG, FINISHED, read_config, require_same, write_config
 from cs_lightning.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,11 @@ class CLI(LightningCLI):
         }
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--preferences",
+            type=Source | None,
+            help="For DPO: what makes the rejected texts that the data lacks.",
+        )
         parser.link_arguments("seed_everything", "model.init_args.seed", _whole_seed)
         parser.link_arguments("seed_everything", "data.init_args.seed", _whole_seed)
 
@@ -72,13 +78,22 @@ class CLI(LightningCLI):
         self.run = Path(config.trainer.default_root_dir)
         if self.subcommand != "fit":
             self._choose_weights(config.model.init_args)
-        self.resolved = self._parser(self.subcommand).dump(config, skip_none=False)
+        self.resolved = self._parser(self.subcommand).dump(config, skip_unset=False)
 
     def _choose_weights(self, model: Any) -> None:
         """Evaluating with a run's own config means its trained weights, not those that it started from."""
         started_from = read_config(self.run).get("model", {}).get("init_args", {}).get("pretrained")
         if started_from == model.pretrained and (checkpoint := find_checkpoint(self.run)):
             model.pretrained = str(checkpoint.folder)
+
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
+        if isinstance(self.model, DPOModule) and (source := self._get(self.config_init, "preferences")):
+            given = self._get(self.config_init, "trainer.callbacks") or []
+            kwargs["callbacks"] = [*(given if isinstance(given, list) else [given]), MakePreferences(source)]
+        try:
+            return super().instantiate_trainer(**kwargs)
+        except ValueError as error:
+            raise UserError(f"trainer: {error}") from None
 
     def fit(self, **arguments: Any) -> None:
         if checkpoints(self.run) or (self.run / FINISHED).exists():
@@ -97,7 +112,7 @@ class CLI(LightningCLI):
         try:
             if first:
                 lock.acquire(timeout=5)
-                write_atomically(self.run / CONFIG, [self.resolved.encode()])
+                write_config(self.run / CONFIG, self.resolved)
                 if not checkpoints(self.run):
                     for stale in self.run.glob("predictions/step-*.jsonl"):
                         stale.unlink()
@@ -119,7 +134,7 @@ class CLI(LightningCLI):
         logger.info("Evaluating %s.", self.model.pretrained)
         getattr(self.trainer, self.argv[0])(**arguments, verbose=False)
         if self.trainer.is_global_zero:
-            write_atomically(self.run / f"{self.subcommand}-{CONFIG}", [self.resolved.encode()])
+            write_config(self.run / f"{self.subcommand}-{CONFIG}", self.resolved)
 
     test = validate
 

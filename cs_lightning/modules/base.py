@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from random import Random
 from typing import Any, ClassVar
 
 import torch
@@ -44,6 +43,8 @@ class SpeechModule(LightningModule):
         optimizer: Any torch optimizer. By default AdamW without weight decay.
         max_grad_norm: The gradient's norm is clipped to this; 0 leaves it alone.
         max_new_tokens: The longest completion, in rollouts and in evaluation.
+        max_tokens_per_second: A tighter limit for short clips, so that a loop costs little: 16 tokens and
+            this many for each second.
         max_seconds: Training leaves out longer clips; evaluation hears them in windows.
         micro_batch_tokens: Tokens in one forward and backward pass. It changes memory, not results.
         decode_tokens: Tokens planned for in one turn of decoding. It changes memory, not results.
@@ -69,6 +70,7 @@ class SpeechModule(LightningModule):
         optimizer: Callable[[Iterable, float], Optimizer] | None = None,
         max_grad_norm: float = 1.0,
         max_new_tokens: int = 512,
+        max_tokens_per_second: float | None = None,
         max_seconds: float = 30.0,
         micro_batch_tokens: int = 8192,
         decode_tokens: int = 16384,
@@ -82,7 +84,11 @@ class SpeechModule(LightningModule):
         super().__init__()
         require_at_least(1, max_new_tokens=max_new_tokens, max_seconds=max_seconds)
         require_at_least(
-            0, learning_rate=learning_rate, max_grad_norm=max_grad_norm, warmup_updates=warmup_updates
+            0,
+            learning_rate=learning_rate,
+            max_grad_norm=max_grad_norm,
+            max_tokens_per_second=max_tokens_per_second or 0,
+            warmup_updates=warmup_updates,
         )
         self.automatic_optimization = False
         self.pretrained = pretrained
@@ -90,7 +96,7 @@ class SpeechModule(LightningModule):
         self.instructions = instructions or self.default_instructions()
         self.learning_rate, self.schedule, self.warmup_updates = learning_rate, schedule, warmup_updates
         self.make_optimizer, self.max_grad_norm = optimizer, max_grad_norm
-        self.max_new_tokens = max_new_tokens
+        self.max_new_tokens, self.max_tokens_per_second = max_new_tokens, max_tokens_per_second
         self.min_seconds, self.max_seconds = MIN_SECONDS, max_seconds
         self.micro_batch_tokens, self.decode_tokens = micro_batch_tokens, decode_tokens
         self.activation_checkpointing, self.encoder_cache_gb = activation_checkpointing, encoder_cache_gb
@@ -137,11 +143,14 @@ class SpeechModule(LightningModule):
         if self.trainer.state.fn == "fit" and not self._tuned:
             self._tuned = True
             self.tuning.apply(self.family)
-            keep_masters(self.family, self.trainer)
+            self.set_precision()
             if self.needs_frozen_policy:
                 self.tuning.keep_frozen_policy(self.family)
             if self.activation_checkpointing:
                 self.family.checkpoint_activations()
+
+    def set_precision(self) -> None:
+        keep_masters(self.family, self.trainer)
 
     @property
     def decoder(self) -> Decoder:
@@ -153,7 +162,12 @@ class SpeechModule(LightningModule):
             encoder = Encoder(self.family, int(self.encoder_cache_gb * 1e9))
             sampler = Sampler(self.family, self.decode_tokens, cuda_graphs=self.cuda_graphs)
             self._decoder = Decoder(
-                encoder, sampler, self.instructions, self.max_new_tokens, self.max_seconds
+                encoder,
+                sampler,
+                self.instructions,
+                self.max_new_tokens,
+                self.max_seconds,
+                self.max_tokens_per_second,
             )
         return self._decoder
 
@@ -184,8 +198,7 @@ class SpeechModule(LightningModule):
         self.publish(figures | {"train/utterances_per_second": batch.total / (self._clock - started)})
 
     def training_prompt(self, utterance: Utterance, audio: Tensor) -> Prompt:
-        random = Random(keyed_seed(self.seed, "wording", utterance.id))
-        return self.family.prompt(audio, self.instructions.training(utterance.pair, random))
+        return self.family.prompt(audio, self.instructions.drawn(utterance, self.seed))
 
     def given_group(
         self, utterance: Utterance, audio: Tensor, transcripts: Sequence[str], counted: bool

@@ -94,10 +94,16 @@ class GRPOModule(SpeechModule):
             self.update(experiences, partial(self._loss, distribution, size, stage), stage)
         return groups
 
-    def _sample(self, batch: Batch, prompts: Sequence[Prompt], stage: str) -> list[Group]:
+    def uniforms(self, batch: Batch, stage: str) -> Tensor:
+        """The random numbers that decide the samples. They depend on no rank and on no other utterance."""
         keys = [(self.seed, self.batches_done, stage, utterance.id) for utterance in batch.utterances]
-        uniforms = keyed_uniforms(keys, self.group_size, self.max_new_tokens)
-        samples = self.decoder.sampler(prompts, self.max_new_tokens, uniforms, self.temperature)
+        return keyed_uniforms(keys, self.group_size, self.max_new_tokens)
+
+    def _sample(self, batch: Batch, prompts: Sequence[Prompt], stage: str) -> list[Group]:
+        uniforms = self.uniforms(batch, stage)
+        samples = self.decoder.sampler(
+            prompts, list(map(self.decoder.limit, batch.waveforms)), uniforms, self.temperature
+        )
         return [
             Group(utterance, prompt, list(map(self.decoder.read, drawn)), not batch.filler)
             for utterance, prompt, drawn in zip(batch.utterances, prompts, samples, strict=True)

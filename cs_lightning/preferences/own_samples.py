@@ -1,13 +1,11 @@
 """A model's own worst samples."""
 
 from collections.abc import Iterator, Sequence
-from random import Random
 from typing import TYPE_CHECKING, Any
 
 from cs_lightning.errors import UserError
 from cs_lightning.instructions import InstructionPool, Instructions
 from cs_lightning.preferences.source import Context, Rejected, Source, require_within
-from cs_lightning.seeding import keyed_seed
 from cs_lightning.text.edits import mixed_errors
 from cs_lightning.text.normalize import characters
 from cs_lightning.utterance import SAMPLE_RATE, Utterance
@@ -72,11 +70,7 @@ class OwnSamples(Source):
                     waveforms.append(waveform)
             if not batch:
                 continue
-            # The wording that training will draw for the same utterance.
-            requests = [
-                decoder.instructions.training(u.pair, Random(keyed_seed(context.seed, "wording", u.id)))
-                for u in batch
-            ]
+            requests = [decoder.instructions.drawn(utterance, context.seed) for utterance in batch]
             prompts = list(map(family.prompt, decoder.encoder(waveforms), requests))
             keys = [(context.seed, "rejected", utterance.id) for utterance in batch]
             uniforms = keyed_uniforms(keys, self.samples, self.max_new_tokens)

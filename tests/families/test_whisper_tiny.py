@@ -1,0 +1,57 @@
+"""The one family whose real weights are small enough to test with."""
+
+import pytest
+import torch
+
+from cs_lightning.audio import load_audio
+from cs_lightning.completion import Request
+from cs_lightning.corpora import read_utterances
+from cs_lightning.datamodules.demo import DEMO_CORPUS
+from cs_lightning.errors import UserError
+from cs_lightning.families.encoding import Encoder
+from cs_lightning.rollout.sampler import Sampler
+from cs_lightning.saving.pretrained import load_family, locate
+from cs_lightning.text.pairs import Pair
+from tests.plain_models import Whisper
+
+
+@pytest.fixture(scope="module")
+def family():
+    return load_family(locate("openai/whisper-tiny"))
+
+
+def test_greedy_output_on_speech_equals_generate(family):
+    plain, rows = Whisper(family.folder), list(read_utterances(DEMO_CORPUS / "val.jsonl"))[::12]
+    clips = [load_audio(u.audio) for u in rows]
+    prompts = [
+        family.prompt(audio, Request(u.pair, ""))
+        for u, audio in zip(rows, Encoder(family)(clips), strict=True)
+    ]
+    groups = Sampler(family)(prompts, 30)
+    for clip, language, prompt, (sample,) in zip(clips, ("de", "es", "ru"), prompts, groups, strict=True):
+        features = plain.processor(clip, sampling_rate=16000, return_tensors="pt").input_features
+        expected = plain.model.generate(
+            features, language=language, task="transcribe", max_new_tokens=30, return_dict_in_generate=True
+        )
+        assert [*prompt.tokens, *sample.tokens] == expected.sequences[0].tolist()
+
+
+def test_a_target_adds_no_second_start_token_and_starts_as_whisper_does(family):
+    prompt = family.prompt(torch.zeros(1, 1), Request(Pair("cmn", "eng"), ""))
+    spelled = [
+        family.tokenizer.decode([*prompt.tokens, *family.target(text)])
+        for text in ("你好 world", "Hello 世界")
+    ]
+    prefix = "<|startoftranscript|><|zh|><|transcribe|><|notimestamps|>"
+    assert spelled == [f"{prefix}你好 world<|endoftext|>", f"{prefix} Hello 世界<|endoftext|>"]
+
+
+def test_a_language_that_whisper_lacks_falls_to_the_other(family):
+    def language(pair):
+        return family.tokenizer.convert_ids_to_tokens(
+            family.prompt(torch.zeros(1, 1), Request(Pair.parse(pair), "")).tokens[1]
+        )
+
+    assert [language(pair) for pair in ("zul-eng", "jv-id", "yue-eng")] == ["<|en|>", "<|jw|>", "<|zh|>"]
+    with pytest.raises(UserError, match="neither language"):
+        language("zul-xho")
