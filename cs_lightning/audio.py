@@ -30,6 +30,7 @@ _PREROLL_SECONDS = 0.5  # Lossy decoders need the frames before a span to get it
 _OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": "wav,w64,flac,mp3,mov,aac,ogg,matroska,aiff,caf,au,nistsphere,amr,asf,wv,avi,mpegts",
+    "max_probe_packets": "1",  # Searching a WAV's samples for a hidden codec costs more than decoding them.
 }
 
 
