@@ -1,0 +1,1 @@
+"""Both papers at small scale, through the command line and configs: `python -m experiments`."""
