@@ -13,6 +13,7 @@ _EXPECTED = (
     r".*args parameter is intended to run from within Python",
     r".*module\(s\) in eval mode at the start of training",
     r".*does not have many workers",
+    r".*It is recommended to use `self.log\(.*sync_dist=True",  # Our figures are already those of all ranks.
     r".*isinstance\(treespec, LeafSpec\)",
     r".*Experiment logs directory .* exists",
     r".*Precision .* is not supported by the model summary",

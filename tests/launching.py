@@ -20,7 +20,7 @@ def free_port():
 
 
 def start(*arguments, **options):
-    """A Python process in a session of its own, that can import the tests' plugins and talks over loopback."""
+    """A Python process in a group of its own. It can import the tests' plugins, and talks over loopback."""
     environment = os.environ | {
         "PYTHONPATH": str(ROOT),
         "GLOO_SOCKET_IFNAME": "lo",

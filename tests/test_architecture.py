@@ -51,7 +51,8 @@ def test_imports_run_one_way():
 def test_help_and_configs_do_not_import_torch():
     code = (
         "import sys; from cs_lightning.commands import main; main(['--help']); main(['configs']);"
-        "import cs_lightning.commands.transcribe, cs_lightning.commands.export; assert 'torch' not in sys.modules"
+        "import cs_lightning.commands.transcribe, cs_lightning.commands.export;"
+        "assert 'torch' not in sys.modules"
     )
     output = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert "transcribe" in output and "grpo_twopass.yaml" in output

@@ -1,4 +1,4 @@
-"""GRPO, DPO and SFT as a plain transformers loop: a row for each completion, eight rows in a backward pass."""
+"""GRPO, DPO and SFT as a plain transformers loop: a row for each completion, eight in a backward pass."""
 
 import copy
 from typing import Any

@@ -70,7 +70,7 @@ class Checkpoints(CheckpointCallback):
             logger.info("Resuming from %s.", self._resumed.folder)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        """Take over SIGTERM. Lightning's handler starts a collective, which hangs ranks that are in another."""
+        """Take over SIGTERM. Lightning's handler starts a collective, which hangs ranks inside another."""
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
 

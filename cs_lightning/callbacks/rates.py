@@ -40,7 +40,7 @@ class ErrorRates(_Rates):
 
 
 class FailureModes(_Rates):
-    """Logs translation, omission, hallucination and wrong script, in evaluation and in each pass's rollouts."""
+    """Logs translation, omission, hallucination and wrong script, for evaluations and for each pass."""
 
     kinds = (metrics.FailureRates,)
 

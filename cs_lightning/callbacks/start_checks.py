@@ -69,7 +69,7 @@ class StartChecks(Callback):
         if not (difference := (scored - sampled).abs().mean()) <= _TOLERANCE[family.dtype]:
             raise UserError(
                 f"rollout and training log-probabilities differ by {difference:.3g}. "
-                "Check the weights for NaN; then try --model.cuda_graphs false and --model.compile_layers false."
+                "Check for NaN weights; then try --model.cuda_graphs false and --model.compile_layers false."
             )
         heard = [Scorer([prompt], tokens[:1], family.device)(family) for prompt in prompts]
         if torch.equal(*heard):

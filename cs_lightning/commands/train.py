@@ -29,8 +29,9 @@ from cs_lightning.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 _MEMORY = (
-    "Lower --model.micro_batch_tokens and --model.decode_tokens, or set --model.activation_checkpointing true; "
-    "none changes the result, and the run resumes. Otherwise add --config one_gpu.yaml, or use more GPUs."
+    "Lower --model.micro_batch_tokens and --model.decode_tokens, or set "
+    "--model.activation_checkpointing true; none changes the result, and the run resumes. "
+    "Otherwise add --config one_gpu.yaml, or use more GPUs."
 )
 
 

@@ -79,7 +79,8 @@ class Meralion2(AudioLLM):
         return torch.tanh(super().logits(states) / cap) * cap
 
     def around_audio(self, request: Request) -> tuple[list[int], list[int]]:
-        turn = f"user\nInstruction: {request.instruction} \nFollow the text instruction based on the following audio: "
+        turn = f"user\nInstruction: {request.instruction} \n"
+        turn += "Follow the text instruction based on the following audio: "
         start = "<start_of_turn>"
         return self.spell("<bos>", "", start, turn), self.spell("<end_of_turn>", "\n", start, "model\n")
 

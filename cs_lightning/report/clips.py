@@ -33,5 +33,6 @@ def clip_url(spans: Sequence[AudioSpan]) -> str | None:
     encoded = io.BytesIO()
     with av.open(encoded, "w", format="mp3") as container:
         stream = container.add_stream("mp3", rate=SAMPLE_RATE, layout="mono", bit_rate=_BIT_RATE)
+        stream.codec_context.thread_count = 1  # Codec threads can hang loader workers that fork later.
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return "data:audio/mpeg;base64," + base64.b64encode(encoded.getvalue()).decode()

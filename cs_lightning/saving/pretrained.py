@@ -24,7 +24,7 @@ class Origin(NamedTuple):
     """Where a model comes from.
 
     Attributes:
-        name: A `pretrained` value that means the same later: it pins the hub's revision, or a run's checkpoint.
+        name: A `pretrained` value that means the same later: it pins a hub revision, or a run's checkpoint.
         folder: The model folder underneath.
         stages: The checkpoints on top of that folder, earliest first.
     """
@@ -86,7 +86,7 @@ def locate(pretrained: str, weights: bool = True) -> Origin:
 def require_base(checkpoint: Checkpoint, base: Origin) -> None:
     if base.fingerprint() != checkpoint.state.base_fingerprint:
         raise UserError(
-            f"{base.name} no longer holds the weights that {checkpoint.folder} was trained from; put them back."
+            f"{base.name} no longer holds the weights that {checkpoint.folder} started from; put them back."
         )
 
 
@@ -103,12 +103,14 @@ def _fetch(pretrained: str, weights: bool) -> Origin:
         raise UserError(f'"{pretrained}" is no folder, and no hub id such as openai/whisper-tiny.') from None
     except GatedRepoError:
         raise UserError(
-            f"{repository} is gated: accept its terms at https://huggingface.co/{repository}, then run `hf auth login`."
+            f"{repository} is gated: accept its terms at https://huggingface.co/{repository}, "
+            "then run `hf auth login`."
         ) from None
     except OSError as error:
         reason = str(error).strip().splitlines()[0].split(" (Request ID")[0][:160]
         raise UserError(
-            f'"{pretrained}" is no folder, and the hub did not give it ({reason}). Check the name and the connection.'
+            f'"{pretrained}" is no folder, and the hub did not give it ({reason}). '
+            "Check the name and the connection."
         ) from None
     return Origin(f"{repository}@{Path(folder).name}", locate(folder, weights).folder)
 

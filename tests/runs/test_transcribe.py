@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -122,9 +123,7 @@ def test_subtitles_get_a_file_each_and_cover_the_recording(transcribe, recording
     times = re.findall(r"(\S+) --> (\S+)", long)
 
     assert short.startswith("1\n00:00:00,000 --> 00:00:01,000\n")
-    assert len(times) >= 3 and all(
-        end == start for (_, end), (start, _) in zip(times, times[1:], strict=False)
-    )
+    assert len(times) >= 3 and all(end == start for (_, end), (start, _) in pairwise(times))
 
 
 def test_subtitle_text_stays_text():
