@@ -46,7 +46,7 @@ def write_qwen2_audio(
     dtype: torch.dtype = torch.float32,
     device: str = "cpu",
 ) -> Path:
-    """`text` and `audio` are the two configs' settings. The generation config is the published, biased one."""
+    """`text` and `audio` are config settings. The generation config is the published, biased one."""
     tokenizer = tokenizer or qwen_tokenizer(CONTROL_TOKENS)
     pad, _, end, placeholder = tokenizer.convert_tokens_to_ids(CONTROL_TOKENS[:4])
     config = Qwen2AudioConfig(

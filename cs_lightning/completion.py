@@ -1,4 +1,4 @@
-"""What a model is asked, and what it answers. No torch, so that rewards and prompts can be plain text work."""
+"""What a model is asked, and what it answers. No torch, since rewards and prompts are text work."""
 
 from typing import NamedTuple
 

@@ -31,8 +31,9 @@ class Plain:
     def logits(self, waveform, tokens, request=REQUEST):
         """`(tokens, vocabulary)`: the logits that predict each of `tokens`."""
         inputs = dict(self.inputs(waveform, request))
-        inputs.pop("attention_mask", None)
         inputs[self.key] = torch.cat([inputs[self.key], torch.tensor([tokens[:-1]], dtype=torch.long)], 1)
+        if "attention_mask" in inputs:
+            inputs["attention_mask"] = torch.ones_like(inputs[self.key])
         return self.model(**inputs).logits[0, -len(tokens) :]
 
     def log_probs(self, waveform, tokens, request=REQUEST):
@@ -115,7 +116,8 @@ class Phi4(Plain):
 
     def inputs(self, waveform, request):
         audio = hf.Phi4MultimodalFeatureExtractor()([waveform], sampling_rate=16000, return_tensors="pt")
-        text = f"<|user|>{'<|endoftext11|>' * int(audio['audio_embed_sizes'][0])}{request.instruction}<|end|><|assistant|>"
+        placeholders = "<|endoftext11|>" * int(audio["audio_embed_sizes"][0])
+        text = f"<|user|>{placeholders}{request.instruction}<|end|><|assistant|>"
         return {**self.tokenizer(text, return_tensors="pt", add_special_tokens=False), **audio}
 
 
@@ -154,7 +156,8 @@ class Meralion(Plain):
         joined = silu(apply("mlp_adapter.0", states.reshape(100, 240)))
         audio = apply("out_proj", silu(apply("gate_proj", joined)) * apply("pool_proj", joined))
         text = (
-            f"<bos><start_of_turn>user\nInstruction: {request.instruction} \nFollow the text instruction based on "
+            f"<bos><start_of_turn>user\nInstruction: {request.instruction} \n"
+            "Follow the text instruction based on "
             f"the following audio: {'<SpeechHere>' * 100}<end_of_turn>\n<start_of_turn>model\n"
         )
         ids = self.tokenizer.encode(text, add_special_tokens=False)

@@ -128,6 +128,7 @@ def test_a_path_wins_over_a_built_in_name_and_names_the_run(tmp_path, monkeypatc
     [
         (["--config", "grpo_two_pass.yaml"], 'no config "grpo_two_pass.yaml"'),
         (["--model.lr", "1"], "lr"),
+        (["--model.learning_rate", "fast"], "learning_rate"),
         (["--model.group_size", "1"], "model.group_size is 1; it must be at least 2"),
         (["--model.tuning", "LoRA", "--model.tuning.rank", "0"], "rank of at least 1"),
         (["--data.pair", "jp-en"], 'unknown language "jp"'),

@@ -1,4 +1,4 @@
-"""Tiny random checkpoints of every family, in the layouts of the hub. Large initial weights expose masking errors."""
+"""Tiny random checkpoints of every family, in their hub layouts. Large weights expose masking errors."""
 
 import json
 import re

@@ -44,11 +44,13 @@ class CollapseGuard(EvaluationCallback):
         self._skipped = self._skipped + 1 if pl_module.latest.get("train/skipped_updates") == 1 else 0
         if self._collapsed >= self.patience:
             raise UserError(
-                f"the policy has collapsed: its samples were empty or looping for {self.patience} batches. {_REMEDY}"
+                f"the policy has collapsed: its samples were empty or looping for {self.patience} batches. "
+                + _REMEDY
             )
         if self._skipped >= self.patience:
             raise UserError(
-                f"the loss or gradient was not finite for {self.patience} batches, which changed no weight. {_REMEDY}"
+                f"the loss or gradient was not finite for {self.patience} batches, which changed no weight. "
+                + _REMEDY
             )
 
     def evaluated(self, trainer: Trainer, module: Any, name: str, predictions: list[Prediction]) -> None:

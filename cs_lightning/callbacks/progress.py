@@ -62,7 +62,7 @@ class Progress(ProgressBar):
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
         self._bars[-1].update()
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._bars.pop().close()
 
     def on_exception(self, *_: Any) -> None:

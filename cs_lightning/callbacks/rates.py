@@ -19,7 +19,7 @@ class _Rates(EvaluationCallback):
         module.publish(self.figures(module, prefix, predictions))
 
     def figures(self, module: Any, prefix: str, predictions: Sequence[Prediction]) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, float] = {}
         for kind in self.kinds:
             metric = kind().to(module.device)
             metric.update(predictions)

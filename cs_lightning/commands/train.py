@@ -38,6 +38,8 @@ _MEMORY = (
 class CLI(LightningCLI):
     """Runs one subcommand. `names` are the configs as the user gave them."""
 
+    trainer: Any
+
     def __init__(self, argv: Sequence[str]) -> None:
         self.argv = list(argv)
         arguments, self.names = _with_recipes(argv)
@@ -163,13 +165,36 @@ def _with_recipes(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     return arguments, names
 
 
+def _gist(error: Exception) -> str:
+    """The parser's message without its account of each optional type that it tried."""
+    noise = (
+        "Does not validate against",
+        "Subtypes:",
+        "Errors:",
+        "Expected a <class 'NoneType'>",
+        "Given value type:",
+        "Given value: Namespace",
+"Given value: NestedArg",
+"Problem with given class_path",
+        "Given value: {",
+    )
+    lines = (line.strip(" -") for line in str(error).splitlines())
+    return "\n  ".join(line[:300] for line in lines if line and not line.startswith(noise))
+
+
 def run(argv: Sequence[str]) -> int:
     quieten()
     try:
         with explaining_memory(_MEMORY):
             CLI(argv)
     except argparse.ArgumentError as error:
-        raise UserError(f"{error}\n`cs-lightning {argv[0]} --help` lists the settings.") from None
+        raise UserError(f"{_gist(error)}\n`cs-lightning {argv[0]} --help` lists the settings.") from None
+    except ValueError as error:
+        # The parser wraps whatever a constructor raises.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, UserError):
+            cause = cause.__cause__
+        raise cause or error from None
     except MisconfigurationException as error:
         raise UserError(str(error)) from None
     return 0

@@ -41,7 +41,8 @@ def native_config(published: dict[str, Any]) -> Phi4MultimodalConfig:
     audio["nemo_conv_channels"] = encoder["nemo_conv_settings"]["conv_channels"]
     text = _own_fields(Phi4MultimodalConfig, published)
     text |= {name: published[name] for name in ("rope_scaling", "rope_theta", "partial_rotary_factor")}
-    return Phi4MultimodalConfig(**text | {"audio_config": audio, "eos_token_id": None})
+    text |= {"audio_config": audio, "eos_token_id": None}
+    return Phi4MultimodalConfig(**text)
 
 
 def native_weights(tensors: dict[str, Tensor], published: dict[str, Any]) -> dict[str, Tensor]:

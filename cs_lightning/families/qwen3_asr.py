@@ -57,7 +57,7 @@ class Qwen3ASR(AudioLLM):
             features = self.extractor(
                 waveform,
                 sampling_rate=SAMPLE_RATE,
-                padding=True,
+                padding="longest",
                 return_attention_mask=True,
                 n_window=tower.n_window,
             )

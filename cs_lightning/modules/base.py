@@ -236,7 +236,8 @@ class SpeechModule(LightningModule):
         self.tally.add("train/skipped_updates", outcome.skipped)
         self.tally.add("train/learning_rate", rate)
 
-    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """This rank's `Prediction`s, which callbacks score and write."""
         if batch.filler:
             return []
         texts = self.decoder.recordings(batch.waveforms, [utterance.pair for utterance in batch.utterances])
@@ -244,7 +245,7 @@ class SpeechModule(LightningModule):
             Prediction.of(utterance, *text) for utterance, text in zip(batch.utterances, texts, strict=True)
         ]
 
-    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
         return self.validation_step(batch, batch_idx)
 
     def on_validation_end(self) -> None:

@@ -16,7 +16,7 @@ from cs_lightning.utterance import Batch
 
 
 def dpo_margins(log_probs: Tensor, frozen: Tensor, dpo_beta: float) -> Tensor:
-    """`(pairs,)` margins from `(pairs, 2)` summed log-probabilities, chosen first. The loss is −log σ of them."""
+    """`(pairs,)` margins from `(pairs, 2)` summed log-probabilities, chosen first."""
     gains = log_probs - frozen
     return dpo_beta * (gains[:, 0] - gains[:, 1])
 

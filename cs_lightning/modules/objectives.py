@@ -72,7 +72,7 @@ class GRPO:
 
 
 class DrGRPO(GRPO):
-    """Dr. GRPO (arXiv 2503.20783): advantages are only centred, and no completion's length scales its loss."""
+    """Dr. GRPO (arXiv 2503.20783): advantages are only centred, and length does not scale a loss."""
 
     def advantages(self, rewards: Tensor) -> Tensor:
         return centred(rewards)

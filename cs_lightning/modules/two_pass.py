@@ -10,7 +10,7 @@ from cs_lightning.utterance import Batch
 
 
 class TwoPassRefine:
-    """A mixin for `GRPOModule`: after the update on the drafts, a second one on refinements of the best draft.
+    """A mixin for `GRPOModule`: after the update on the drafts, a second on refinements of the best one.
 
     The second prompt holds the same audio, the pair and that draft, and nothing from the reference.
     Evaluation stays one greedy pass.

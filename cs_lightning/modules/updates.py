@@ -53,7 +53,7 @@ def run_update(
         share = loss(part)
         total += share.detach()
         # Strategies average over ranks. A non-finite loss must spoil the gradient, so that all ranks skip.
-        scale = torch.where(share.isfinite(), strategy.world_size, torch.nan)
+        scale = torch.where(share.isfinite(), module.trainer.world_size, torch.nan)
         hold = isinstance(strategy, DDPStrategy) and not engine and not last
         with strategy.block_backward_sync() if hold else nullcontext():  # type: ignore[attr-defined]
             module.manual_backward(share * scale)
