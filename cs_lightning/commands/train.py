@@ -174,8 +174,8 @@ def _gist(error: Exception) -> str:
         "Expected a <class 'NoneType'>",
         "Given value type:",
         "Given value: Namespace",
-"Given value: NestedArg",
-"Problem with given class_path",
+        "Given value: NestedArg",
+        "Problem with given class_path",
         "Given value: {",
     )
     lines = (line.strip(" -") for line in str(error).splitlines())

@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 from cs_lightning.completion import Request
 from cs_lightning.errors import UserError
 from cs_lightning.families.attention import Layout, use_layouts
+from cs_lightning.families.linear import use_few_rows_linear
 
 if TYPE_CHECKING:
     from cs_lightning.utterance import Waveform
@@ -104,9 +105,6 @@ class Family(nn.Module):
         raise NotImplementedError
 
     def logits(self, states: Tensor) -> Tensor:
-        if states.is_cpu and 1 < len(states) <= 32 and self.head.bias is None:
-            # For a few rows, a CPU's BLAS is up to twice as fast with the weights on the left.
-            return (self.head.weight @ states.T).T.contiguous()
         return self.head(states)
 
     def banned_tokens(self) -> tuple[Sequence[int], Sequence[int]]:
@@ -170,6 +168,7 @@ class Family(nn.Module):
         self.tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
         self.prepare()
         use_layouts(self.decoder)
+        use_few_rows_linear(self.decoder.layers, self.head)
         self.requires_grad_(False).eval()
 
     def save(self, folder: Path) -> None:
