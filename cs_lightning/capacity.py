@@ -34,12 +34,7 @@ def estimate(family: Family, module: Any, trainer: Trainer, training: bool) -> N
     total = sum(weight.numel() for weight in family.parameters())
     config = family.decoder.config
     width, layers = config.hidden_size, len(family.decoder.layers)
-    key_width = (
-        width
-        * getattr(config, "num_key_value_heads", config.num_attention_heads)
-        // config.num_attention_heads
-    )
-    work = module.decode_tokens * layers * 2 * key_width * size
+    work = module.decode_tokens * family.numbers_per_token * size
     if not training:
         return Needs(total * size, work)
     trained = sum(weight.numel() for weight in family.parameters() if weight.requires_grad)
@@ -65,12 +60,8 @@ def require_room(module: Any, trainer: Trainer, training: bool, command: str) ->
     try:
         folder = locate(module.pretrained, weights=False).folder
     except UserError as error:
-        if (
-            on_gpu
-            or not training
-            or module.pretrained.count("/") != 1
-            or module.pretrained.startswith((".", "/", "openai/"))
-        ):
+        # A recipe's own model is large, whether or not its config can be had.
+        if on_gpu or not training or "pretrained" in command or "demo" in command:
             raise
         raise UserError(
             f"{error}\nThis run has no GPU to hold a large model either. This works here:\n  {demo}"

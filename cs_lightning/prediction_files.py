@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from cs_lightning.errors import UserError
+from cs_lightning.files import write_atomically
 from cs_lightning.prediction import Prediction
 from cs_lightning.tables import Row, read_rows
 from cs_lightning.text.alignment import Marks
@@ -23,19 +24,6 @@ StrPath = str | os.PathLike[str]
 ID = ("id", "utt_id", "utterance_id", "key", "audio_filepath")
 REFERENCE = ("reference", "ref", "text")
 HYPOTHESIS = ("hypothesis", "hyp", "prediction", "pred_text")
-
-
-def write_atomically(path: StrPath, content: Iterable[bytes]) -> None:
-    """Replace the file in one step, so that a reader or a crash never meets half of it."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(content)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_predictions(path: StrPath, predictions: Iterable[Prediction]) -> None:

@@ -158,6 +158,7 @@ def test_the_plugins_train_from_outside_the_package(reader, manifests, tiny_qwen
     assert output.count("sample: ") == 2
     for figure in ("train/reward/Brevity", "best/loss", "refine/beats_draft"):
         assert list(logged("run", figure)) == [3, 6]
+    assert main(["export", "run", "--output", "export"]) == 2
     assert main(["export", "run", "--output", "export", "--family", "my_plugins.NoSystemTurn"]) == 0
     assert "helpful assistant" not in Path("export/README.md").read_text()
 

@@ -129,6 +129,7 @@ class Checkpoints(CheckpointCallback):
                 module.max_new_tokens,
                 module.max_seconds,
                 module.max_tokens_per_second,
+                module.plugin and type(module.plugin).__name__,
             ),
             progress=self._progress,
             monitor=self.monitor or module.monitor,

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 
 from cs_lightning.console import explaining_memory
 from cs_lightning.errors import UserError
-from cs_lightning.prediction_files import write_atomically
+from cs_lightning.files import write_atomically
 from cs_lightning.preferences import Context, Source, job
 from cs_lightning.preferences.journal import Journal, RowLine
 from cs_lightning.ranks import gather

@@ -17,8 +17,8 @@ from jsonargparse import ArgumentParser
 from cs_lightning import recipes
 from cs_lightning.console import explaining_memory, quieten
 from cs_lightning.corpora import read_utterances, write_manifest
-from cs_lightning.corpora.storage import replacing
 from cs_lightning.errors import UserError
+from cs_lightning.files import replacing
 from cs_lightning.preferences import Context, LocalTranslator, OwnSamples, Source, job
 from cs_lightning.preferences.journal import Journal, OutputLine
 from cs_lightning.utterance import Utterance

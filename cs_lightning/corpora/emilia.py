@@ -9,8 +9,9 @@ import msgspec
 
 from cs_lightning.corpora.source import Source, require
 from cs_lightning.corpora.splitting import rank
-from cs_lightning.corpora.storage import cache_path, fingerprint, replacing
+from cs_lightning.corpora.storage import cache_path, fingerprint
 from cs_lightning.errors import UserError
+from cs_lightning.files import replacing
 from cs_lightning.tables import read_rows
 from cs_lightning.text.failures import has_loop
 from cs_lightning.text.pairs import Pair, foreign_letters, language_tag

@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from cs_lightning.corpora.markup import Marks, split_marks
-from cs_lightning.corpora.storage import replacing
 from cs_lightning.errors import UserError
+from cs_lightning.files import write_atomically
 from cs_lightning.tables import Row
 from cs_lightning.text.pairs import Pair
 from cs_lightning.utterance import AudioSpan, Utterance
@@ -186,13 +187,19 @@ def _marked(text: Any, marks: Any) -> tuple[str, Marks | None]:
     return text, ranges
 
 
+@lru_cache(maxsize=4096)
+def _way(start: str, folder: str) -> str:
+    """Folders' links are resolved, as "../" follows them. A file's is kept: the hub's cache names by link."""
+    way = Path(os.path.relpath(os.path.realpath(folder), os.path.realpath(start))).as_posix()
+    return "" if way == "." else f"{way}/"
+
+
 def manifest_row(utterance: Utterance, folder: str | os.PathLike[str]) -> Row:
     """The row that reads back as `utterance` from a manifest in `folder`."""
-    # Folders' links are resolved, as "../" follows them. A file's is kept: the hub's cache names by link.
-    base, spans = os.path.realpath(folder), []
+    base, spans = os.path.join(os.getcwd(), folder), []
     for span in utterance.audio:
-        parent, name = os.path.split(span.path)
-        audio = Path(os.path.relpath(os.path.join(os.path.realpath(parent), name), base)).as_posix()
+        parent, name = os.path.split(os.path.join(os.getcwd(), span.path))
+        audio = _way(base, parent) + name
         fields = {
             "start": span.start or None,
             "end": span.end,
@@ -219,6 +226,6 @@ def manifest_row(utterance: Utterance, folder: str | os.PathLike[str]) -> Row:
 def write_manifest(path: str | os.PathLike[str], utterances: Iterable[Utterance]) -> None:
     """Write JSONL with audio relative to it. The file appears whole or not at all."""
     target = Path(path)
-    with replacing(target) as partial, partial.open("wb") as file:
-        for utterance in utterances:
-            file.write(msgspec.json.encode(manifest_row(utterance, target.parent)) + b"\n")
+    write_atomically(
+        target, (msgspec.json.encode(manifest_row(u, target.parent)) + b"\n" for u in utterances)
+    )

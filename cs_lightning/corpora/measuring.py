@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from cs_lightning.audio import load_audio, recording_seconds, span_seconds
 from cs_lightning.corpora.packed import PackedUtterances
-from cs_lightning.corpora.storage import cache_path, fingerprint, replacing
+from cs_lightning.corpora.storage import cache_path, fingerprint
 from cs_lightning.errors import UserError
+from cs_lightning.files import replacing
 from cs_lightning.utterance import SAMPLE_RATE, AudioSpan, Utterance
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from cs_lightning.corpora.storage import cache_path, replacing
+from cs_lightning.corpora.storage import cache_path
 from cs_lightning.errors import UserError
+from cs_lightning.files import replacing
 from cs_lightning.utterance import AudioSpan, Utterance
 
 log = logging.getLogger(__name__)

@@ -2,9 +2,6 @@
 
 import hashlib
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -20,15 +17,3 @@ def fingerprint(path: str | os.PathLike[str]) -> tuple[str, int, int]:
     """Changes when the file does."""
     status = os.stat(path)
     return os.path.abspath(path), status.st_size, status.st_mtime_ns
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -6,14 +6,18 @@ there is no global state and no copy of any model's layers.
 
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 _NAME = "cs_lightning"
+# Not cuDNN's, which makes a new plan for each new shape: packed rows hardly ever repeat one.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Site(NamedTuple):
@@ -39,7 +43,8 @@ def attend(
     query, key = query.to(value.dtype), key.to(value.dtype)
     mask = None if mask is None else mask.to(value.dtype)
     if site.softcap is None:
-        return scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=site.scale)
+        with sdpa_kernel(_KERNELS) if value.is_cuda else nullcontext():
+            return scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=site.scale)
     scale = query.shape[-1] ** -0.5 if site.scale is None else site.scale
     scores = torch.tanh(query @ key.mT * (scale / site.softcap)) * site.softcap
     if causal:

@@ -202,6 +202,18 @@ class Family(nn.Module):
         """The type that products run in."""
         return self.autocast_dtype or self.decoder.embed_tokens.weight.dtype
 
+    @property
+    def numbers_per_token(self) -> int:
+        """In the keys and values that decoding keeps, over all layers."""
+        config = self.decoder.config
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        return (
+            2
+            * len(self.decoder.layers)
+            * getattr(config, "num_key_value_heads", config.num_attention_heads)
+            * size
+        )
+
     def computing(self) -> AbstractContextManager[Any]:
         """The context for any call of the model. Cached casts would go stale between two updates."""
         if self.autocast_dtype is None:

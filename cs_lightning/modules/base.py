@@ -142,6 +142,9 @@ class SpeechModule(LightningModule):
                 raise UserError(f"this model hears at most {self.family.max_seconds:g} s; lower max_seconds.")
         if self.trainer.state.fn == "fit" and not self._tuned:
             self._tuned = True
+            if (device := self.trainer.strategy.root_device).type == "cuda":
+                # First, so that the ranks do not each make a frozen policy in main memory.
+                self.family.to(device)
             self.tuning.apply(self.family)
             self.set_precision()
             if self.needs_frozen_policy:

@@ -10,7 +10,7 @@ import jinja2
 import msgspec
 
 from cs_lightning.errors import UserError
-from cs_lightning.prediction_files import write_atomically
+from cs_lightning.files import write_atomically
 from cs_lightning.report import curves
 from cs_lightning.report.sections import build_section
 from cs_lightning.report.sources import Evaluation, run_evaluations

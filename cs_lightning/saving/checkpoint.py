@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cs_lightning.errors import UserError
-from cs_lightning.prediction_files import write_atomically
+from cs_lightning.files import write_atomically
 
 FORMAT_VERSION = 1
 STATE = "state.json"
@@ -24,13 +24,21 @@ SHARD_BYTES = 2 << 30
 
 
 class Wording(msgspec.Struct):
-    """How the model was asked, and how its answers were bounded, in evaluation."""
+    """How the model was asked, and how its answers were bounded, in evaluation.
+
+    `family` is the name of a plugin's class, if there was one. It is only ever compared, never imported.
+    """
 
     template: str
     tagged: bool
     max_new_tokens: int
     max_seconds: float
     max_tokens_per_second: float | None = None
+    family: str | None = None
+
+    def require_family(self, plugin: object) -> None:
+        if self.family and plugin is None:
+            raise UserError(f"this model needs the family plugin {self.family}; name it with --family.")
 
 
 class Progress(msgspec.Struct):

@@ -72,6 +72,7 @@ def export(
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output} exists and is never overwritten; remove it, or choose another --output.")
     checkpoint = origin.stages[-1]
+    checkpoint.state.wording.require_family(plugin)
     dtype = dtype or (torch.bfloat16 if checkpoint.state.dtype == "bfloat16" else torch.float32)
     if adapter and (checkpoint.state.adapter is None or len(origin.stages) > 1):
         raise UserError(f"{run} is not one round of LoRA on a model folder; export it without --adapter.")

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from cs_lightning.errors import UserError
-from cs_lightning.prediction_files import write_atomically
+from cs_lightning.files import write_atomically
 
 CONFIG = "config.yaml"
 FINISHED = "finished"

@@ -23,9 +23,10 @@ _COLUMNS = (
     *(f"{rate}_{part}" for rate in ERROR_RATES for part in (*EDITS, "length")),
     *("hallucination", "wrong_script"),
     # These need each unit's language, and are zero where "labelled" is.
-    *("labelled", "switches", "translation", "omission"),
+    *("labelled", "switches", "translatable", "translation", "omission"),
     *(f"{role}_{part}" for role in ("matrix", "embedded") for part in ("errors", "length", "lost")),
 )
+_CAN_SHOW = {"translation": "translatable", "omission": "labelled"}
 _UNLABELLED = (0,) * (len(_COLUMNS) - _COLUMNS.index("labelled"))
 
 
@@ -59,7 +60,7 @@ def assess(prediction: Prediction) -> tuple[Alignment, Failures, tuple[int, ...]
     )
     if labels is None:
         return alignment, failures, row + _UNLABELLED
-    modes = True, has_switch(labels), bool(translation), bool(omission)
+    modes = True, has_switch(labels), translation is not None, bool(translation), bool(omission)
     matrix = blamed.count(MATRIX), labels.count(MATRIX), lost == pair.matrix
     embedded = blamed.count(EMBEDDED), labels.count(EMBEDDED), lost == pair.embedded
     return alignment, failures, row + modes + matrix + embedded
@@ -89,7 +90,7 @@ def rate_terms(counts: Counts) -> dict[str, Terms]:
         terms[rate] = edits, length
         terms[f"{rate}_mean"] = edits * (length > 0) / np.maximum(length, 1), length > 0
     terms["shr"] = counts["wrong_script"], everyone
-    terms |= {mode: (counts[mode], counts["labelled"]) for mode in ("translation", "omission")}
+    terms |= {mode: (counts[mode], counts[able]) for mode, able in _CAN_SHOW.items()}
     terms["hallucination"] = counts["hallucination"], everyone
     return {rate: np.array(parts, dtype=np.float64) for rate, parts in terms.items()}
 
@@ -98,5 +99,7 @@ def language_terms(counts: Counts, role: str) -> dict[str, Terms]:
     """Like `rate_terms`, for the units of the "matrix" or the "embedded" language alone."""
     length, lost = counts[f"{role}_length"], counts[f"{role}_lost"]
     terms = {"mer": (counts[f"{role}_errors"], length)}
-    terms |= {mode: (counts[mode] * lost, np.minimum(length, 1)) for mode in ("translation", "omission")}
+    terms |= {
+        mode: (counts[mode] * lost, np.minimum(length, counts[able])) for mode, able in _CAN_SHOW.items()
+    }
     return {rate: np.array(parts, dtype=np.float64) for rate, parts in terms.items()}

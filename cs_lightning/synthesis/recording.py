@@ -14,8 +14,8 @@ import av
 import numpy as np
 
 from cs_lightning.audio import recording_seconds
-from cs_lightning.corpora.storage import replacing
 from cs_lightning.errors import UserError
+from cs_lightning.files import replacing
 from cs_lightning.synthesis.engine import Engine
 from cs_lightning.synthesis.sentences import Sentence
 from cs_lightning.utterance import SAMPLE_RATE, AudioSpan, Utterance

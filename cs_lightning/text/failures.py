@@ -14,6 +14,7 @@ from cs_lightning.text.alignment import (
     script_labels,
 )
 from cs_lightning.text.edits import Edit, edit_kinds, stretches
+from cs_lightning.text.lexicon import word_labels
 from cs_lightning.text.normalize import characters
 from cs_lightning.text.pairs import Pair, foreign_letters
 
@@ -30,7 +31,8 @@ _OTHER = {MATRIX: EMBEDDED, EMBEDDED: MATRIX}
 
 
 class Failures(NamedTuple):
-    """`translation` and `omission` are None where the units' languages are unknown.
+    """`translation` and `omission` are None where the units' languages are unknown. In a shared script,
+    `translation` also needs word lists for both languages.
 
     `lost` is the code of the language that was translated or omitted.
     """
@@ -72,15 +74,14 @@ def _has_inserted_run(edits: list[Edit]) -> bool:
     )
 
 
-def _guessed_labels(alignment: Alignment, labels: str) -> str:
+def _guessed_labels(alignment: Alignment, labels: str, pair: Pair) -> str:
     """The hypothesis's labels in a shared script, taken from the reference units they align with.
 
-    A word replaced by one spelled quite differently is taken for the other language, provided that
-    language itself came through: otherwise the transcript is simply wrong.
+    A word counts as the other language only if it is a word of that language, and no respelling of the one
+    that was said. Anything else is a mishearing.
     """
     reference, hypothesis = alignment.reference.mixed, alignment.hypothesis.mixed
-    wrong = [labels[place] for kind, place, _ in alignment.edits if kind != "insert"]
-    intact = {label for label in _OTHER if 2 * wrong.count(label) <= labels.count(label)}
+    label_of = word_labels(pair) or (lambda _: NEITHER)
     guessed: list[str] = []
     read = 0
     for kind, place, answer in alignment.edits:
@@ -89,9 +90,9 @@ def _guessed_labels(alignment: Alignment, labels: str) -> str:
         if kind == "insert":
             guessed.append(NEITHER)
         elif kind == "replace":
-            other = _OTHER.get(labels[place], NEITHER)
+            written = label_of(hypothesis[answer])
             unlike = Levenshtein.normalized_distance(reference[place], hypothesis[answer]) > 0.5
-            guessed.append(other if unlike and other in intact else labels[place])
+            guessed.append(written if unlike and written != NEITHER else labels[place])
     return "".join(guessed) + labels[read:]
 
 
@@ -105,7 +106,7 @@ def _loss(alignment: Alignment, labels: str, pair: Pair) -> tuple[bool, bool, st
     if (label_of := script_labels(pair)) is not None:
         answered = "".join(map(label_of.__getitem__, alignment.hypothesis.mixed))
     else:
-        answered = _guessed_labels(alignment, labels)
+        answered = _guessed_labels(alignment, labels, pair)
     missing, label = 0, MATRIX
     for candidate in _OTHER:
         spoken, written = labels.count(candidate), answered.count(candidate)
@@ -136,7 +137,8 @@ def diagnose(alignment: Alignment, hypothesis: str, pair: Pair) -> Failures:
     if labels is None:
         return Failures(None, None, hallucination, wrong_script, None)
     translation, omission, lost = _loss(alignment, labels, pair)
-    return Failures(translation, omission, hallucination, wrong_script, lost)
+    told = script_labels(pair) is not None or word_labels(pair) is not None
+    return Failures(translation if told else None, omission, hallucination, wrong_script, lost)
 
 
 def failure_modes(reference: str, hypothesis: str, pair: Pair, embedded: Marks | None = None) -> Failures:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
+import psutil
 import torch
 
 from cs_lightning.audio import stream_audio
@@ -104,11 +105,15 @@ class Transcriber:
             torch.cuda.set_device(place)
         self.batch_size = batch_size or (64 if on_gpu else 8)
         origin = locate(os.fspath(model))
-        loaded = load_family(origin, dtype or (torch.bfloat16 if on_gpu else torch.float32), family).to(place)
         wording = trained_wording(origin) or Wording(Instructions().template, False, 512, 30.0)
+        wording.require_family(family)
+        loaded = load_family(origin, dtype or (torch.bfloat16 if on_gpu else torch.float32), family).to(place)
+        free = torch.cuda.mem_get_info()[0] if on_gpu else psutil.virtual_memory().available
+        # A third of what is free: the buffers may grow, and the prompts' pass needs room too.
+        budget = free // (3 * loaded.numbers_per_token * loaded.dtype.itemsize)
         self.decoder = Decoder(
             Encoder(loaded),
-            Sampler(loaded, budget=self.batch_size * 512 if on_gpu else self.batch_size * 2048),
+            Sampler(loaded, budget),
             Instructions(wording.template, tagged=wording.tagged),
             max_new_tokens or wording.max_new_tokens,
             min(max_seconds or wording.max_seconds, loaded.max_seconds),

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cs_lightning.prediction import Prediction
+from cs_lightning.scoring.scores import score
 from cs_lightning.text.failures import MODES, failure_modes, has_loop
 from cs_lightning.text.pairs import Pair
 from cs_lightning.text.pier import switch_point_errors
@@ -62,6 +64,9 @@ def test_a_shared_script_without_marks_gives_null():
         ("Wir haben morgen ein sehr ausgedehntes Treffen im Büro", (True, False, "eng"), (3, 3)),
         ("Wir haben morgen ein im Büro", (False, True, "eng"), (3, 3)),
         ("Wir haben morgen ein lang lang Meetings im Büro", (False, False, None), (3, 3)),
+        ("Wir haben morgen ein wonk tronk Nieding im Büro", (False, False, None), (3, 3)),
+        ("Wer kann sorgen fein long, long Meeting und Hütte", (False, False, None), (0, 3)),
+        ("We are having a long, long meeting at work", (True, False, "deu"), (0, 3)),
         ("q q q q q q q q q", (False, False, None), (3, 3)),
         ("Wir hatten morgen ein long long meeting im Haus", (False, False, None), (0, 3)),
     ],
@@ -70,6 +75,14 @@ def test_marks_tell_the_languages_apart(hypothesis, expected, pier):
     failures = failure_modes(MARKED, hypothesis, GERMAN, MARKS)
     assert (failures.translation, failures.omission, failures.lost) == expected
     assert switch_point_errors(MARKED, hypothesis, GERMAN, MARKS) == pier
+
+
+def test_translation_is_null_without_a_word_list_but_omission_is_not():
+    zulu = Pair("zul", "eng")
+    failures = failure_modes("Sine long meeting kusasa", "Sine kusasa", zulu, ((5, 17),))
+    assert (failures.translation, failures.omission) == (None, True)
+    scores = score([Prediction("a", zulu, "Sine long meeting kusasa", "Sine kusasa", embedded=((5, 17),))])
+    assert (scores["overall"]["translation"], scores["overall"]["omission"]) == (None, 1)
 
 
 def test_a_mark_inside_a_word_marks_that_word_alone():
