@@ -120,6 +120,9 @@ class AudioLLMStudy(Study):
         yield [
             *self.arm("SFT on true transcripts", "sft", "sft_lora.yaml", *full),
             *self.arm("DPO", "dpo", "dpo_phi4.yaml", "--model.dpo_beta", 0.3),
+            *self.arm(
+                "DPO + SFT term", "dpo-sft", "dpo_phi4.yaml", "--model.dpo_beta", 0.3, "--model.sft_weight", 1
+            ),
             *self.arm("GRPO, format alone", "grpo-format", "format_only.yaml"),
             *self.arm(
                 "GRPO, script alone",
