@@ -15,7 +15,7 @@ Logs = dict[str, dict[float, float]]
 
 WIDTH, HEIGHT = 240, 100
 _MAX_POINTS = 240
-_PER_PAIR = re.compile(r"/[a-z]{3}-[a-z]{3}$")
+_PER_PAIR = re.compile(r"/[a-z]{3}_[a-z]{3}$")  # The table reader spells a hyphen in a header as _.
 _STAGES = ("val", "train", "refine")
 _FIRST = ("val/cer", "val/mer", "train/reward", "train/accuracy", "train/margin", "train/loss", "train/kl")
 
