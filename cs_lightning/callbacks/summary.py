@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from cs_lightning.callbacks.predictions import Predictions
 from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import read_predictions
+from cs_lightning.saving.checkpoint import Checkpoint, find_checkpoint
 from cs_lightning.scoring.layout import TITLES, one_line, percent, text_table
 from cs_lightning.scoring.scores import score
 from cs_lightning.text.edits import character_errors
@@ -33,6 +34,10 @@ class Summary(Callback):
             texts = {"said  ": new.reference, "before": old.hypothesis, "after ": new.hypothesis}
             print("", *(f"{label}  {one_line(text)[:200]}" for label, text in texts.items()), sep="\n")
         print(f"\nThe run is in {trainer.default_root_dir}.")
+        if (chosen := find_checkpoint(files[0].parents[1])) and chosen.folder.name != files[-1].stem:
+            print(f"Its best checkpoint, which `test` and `export` use, is {chosen.folder.name}.")
+        if chosen and _not_better(chosen, before):
+            print("No checkpoint validated better than the untrained model: try more data or another rate.")
 
     def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
         files = [path for c in trainer.callbacks if isinstance(c, Predictions) for path in c.written]  # type: ignore[attr-defined]
@@ -43,6 +48,12 @@ class Summary(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "validate":
             self.on_test_end(trainer, pl_module)
+
+
+def _not_better(checkpoint: Checkpoint, untrained: list[Prediction]) -> bool:
+    monitor, scores = checkpoint.state.monitor, checkpoint.state.scores
+    start = score(untrained)["overall"].get(monitor.removeprefix("val/"))
+    return start is not None and monitor in scores and scores[monitor] >= start
 
 
 def _table(columns: dict[str, list[Prediction]]) -> str:

@@ -190,3 +190,8 @@ def test_running_out_of_memory_names_the_settings(small_fit, run_cli, tmp_path, 
     monkeypatch.setattr(SFTModule, "train_on", lambda *_: torch.empty(1 << 50))
     assert run_cli(*small_fit(tmp_path, recipe="sft_lora.yaml")) == 2
     assert "out of memory. Lower --model.micro_batch_tokens" in capsys.readouterr().err
+
+
+def test_a_run_that_did_not_help_says_so(small_fit, run_cli, tmp_path, capsys):
+    assert run_cli(*small_fit(tmp_path, "--model.learning_rate", 0, recipe="sft_lora.yaml")) == 0
+    assert "No checkpoint validated better than the untrained model" in capsys.readouterr().out
