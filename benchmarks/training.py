@@ -49,7 +49,7 @@ def run(argv: list[str]) -> dict[str, Any]:
         if not options.ours_only:
             sides["plain"] = run_side("plain_loop", job, folder)
             if swift and options.shape != "whisper":
-                sides["ms_swift"] = run_side("ms_swift", job, folder, swift)
+                sides["ms_swift"] = run_side("ms_swift", job, folder, str(Path(swift).absolute()))
     # Ragged updates differ from each other, and a median would leave out those with a long sample.
     typical = "mean" if options.ragged or options.shape == "whisper" else "median"
     speedups = {
