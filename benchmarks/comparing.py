@@ -16,8 +16,8 @@ import torch
 ROOT = Path(__file__).parents[1]
 
 
-def run_side(side: str, job: dict[str, Any], folder: Path, python: str = sys.executable) -> dict[str, Any]:
-    """The first timed unit warms up, with any compiling and graph capture, and is reported apart."""
+def launch(side: str, job: dict[str, Any], folder: Path, python: str = sys.executable) -> dict[str, Any]:
+    """Run a side on a job, and read what it reports."""
     print(f"Running {side}…", file=sys.stderr)
     path, output = folder / "job.json", folder / f"{side}.json"
     path.write_text(json.dumps(job | {"output": str(output), "launched": time.time(), "folder": str(folder)}))
@@ -31,7 +31,12 @@ def run_side(side: str, job: dict[str, Any], folder: Path, python: str = sys.exe
     )
     if done.returncode:
         raise SystemExit(f"{side} failed:\n{done.stdout[-3000:]}")
-    figures = json.loads(output.read_text())
+    return json.loads(output.read_text())
+
+
+def run_side(side: str, job: dict[str, Any], folder: Path, python: str = sys.executable) -> dict[str, Any]:
+    """The first timed unit warms up, with any compiling and graph capture, and is reported apart."""
+    figures = launch(side, job, folder, python)
     first, *seconds = figures.pop("seconds")
     spread = {
         "median": statistics.median(seconds),

@@ -63,6 +63,7 @@ def _stored_span(span: AudioSpan) -> Row:
 def stored_row(prediction: Prediction) -> Row:
     row = prediction._asdict() | {"pair": str(prediction.pair)}
     row["audio"] = list(map(_stored_span, prediction.audio)) or None
+    row |= {"looped": prediction.looped or None, "automatic_marks": None}
     # Even when null, these two tell the reader that the texts are final: it takes no tags or stars off them.
     return {key: value for key, value in row.items() if value is not None or key in ("raw", "embedded")}
 
@@ -128,7 +129,9 @@ def _prediction(
     if not audio and other is not row and "audio" in other:
         audio = _audio(other, answer.table.path)
     speaker = _speaker(row, truth.speaker) or _speaker(other, answer.speaker)
-    return Prediction(name, pair, reference, hypothesis, raw, speaker, marks, audio, error)
+    return Prediction(
+        name, pair, reference, hypothesis, raw, speaker, marks, audio, error, other.get("looped") is True
+    )
 
 
 def _text(row: Row, names: tuple[str, ...], optional: bool = False) -> str:

@@ -1,12 +1,14 @@
 """Lightning's Trainer, with the callbacks and loggers that make a run's folder."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from datetime import timedelta
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import lightning.pytorch as lightning
 import yaml
@@ -21,14 +23,17 @@ from cs_lightning.datamodules import SpeechDataModule
 from cs_lightning.errors import UserError
 from cs_lightning.formats.run_dir import RunDir
 from cs_lightning.modules import SpeechModule
+from cs_lightning.modules.precision import compute_dtype
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.preferences import Context, Source
 from cs_lightning.preferences.transform import MakePreferences
+from cs_lightning.run_plan import automatic_epochs, automatic_precision, automatic_validation_interval
 from cs_lightning.saving.checkpoint import TrainingPosition, checkpoints, find_checkpoint
 from cs_lightning.saving.run_config import describe_run, require_same, started_from, write_config
 from cs_lightning.support.configurable import Configurable
 from cs_lightning.support.distributed import gather
 from cs_lightning.support.files import locked
+from cs_lightning.transcription.transcriber import Transcriber
 from cs_lightning.utterance import Utterance
 
 logger = logging.getLogger(__name__)
@@ -51,15 +56,23 @@ class Trainer(Configurable, lightning.Trainer):
 
     Args:
         default_root_dir: The run's folder. The command line names it after the configs by default.
-        max_epochs: Passes over the training data.
+        max_epochs: Passes over the training data. "auto" takes more for little data, and gives way to
+            `max_steps` and `max_time`.
         num_sanity_val_steps: Batches to validate before training: all of them, for the "before" figures.
+        max_time: A budget for the updates alone, as DD:HH:MM:SS, summed over resumed launches. The run and
+            its schedule end with it, or with `max_epochs` or `max_steps` if that comes first.
+        precision: bf16-mixed or 32. "auto" takes the first where the device has instructions for it.
+        val_check_interval: As in Lightning. "auto" keeps validation to about a tenth of the run.
     """
 
     def __init__(
         self,
         default_root_dir: str | None = None,
-        max_epochs: int | None = None,
+        max_epochs: int | Literal["auto"] | None = None,
         num_sanity_val_steps: int = -1,
+        max_time: str | timedelta | dict[str, int] | None = None,
+        precision: int | str | None = None,
+        val_check_interval: int | float | str | timedelta | dict[str, int] | None = None,
         **kwargs: Any,
     ) -> None:
         root = default_root_dir or "runs/run"
@@ -82,9 +95,21 @@ class Trainer(Configurable, lightning.Trainer):
         callbacks += [kind() for kind in wanted if not any(isinstance(c, kind) for c in callbacks)]
         if kwargs.get("logger") in (None, True):
             kwargs["logger"] = _loggers(RunDir(root))
-        if max_epochs is None and kwargs.get("max_steps", -1) == -1 and not kwargs.get("max_time"):
-            max_epochs = 1
+        self.time_budget = (Timer(max_time).time_remaining() if max_time else None) or math.inf
+        limited = kwargs.get("max_steps", -1) != -1
+        self._plans_epochs, self._plans_validation = (
+            max_epochs == "auto" and not limited,
+            val_check_interval == "auto",
+        )
+        if max_epochs is None or max_epochs == "auto":
+            max_epochs = -1 if limited or max_time else 1
+        if self._plans_validation:
+            val_check_interval, kwargs["check_val_every_n_epoch"] = 1, None
         kwargs |= {
+            "precision": automatic_precision(kwargs.get("accelerator", "auto"))
+            if precision == "auto"
+            else precision,
+            "val_check_interval": val_check_interval,
             "callbacks": callbacks,
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),
             "log_every_n_steps": 1,
@@ -124,14 +149,15 @@ class Trainer(Configurable, lightning.Trainer):
         with locked(run.lock, run, wait=5) if first else nullcontext():
             if first:
                 write_config(run.config, config)
-                for stale in () if found else run.validations():
+                for stale in () if found else (*run.validations(), *run.validations(replay=True)):
                     stale.unlink()
             # Again, since another process may have saved while this one waited for the lock.
             if self.checkpoint_callbacks and (found := checkpoints(run.root)):
                 model.resume_from(found[-1])
                 self._move_loops(model.position)
+            model.time_budget = self.time_budget
             if isinstance(data, SpeechDataModule):
-                data.train_transform = partial(self._training_set, model)
+                data.train_transform = partial(self._training_set, model, data)
             super().fit(model, train_dataloaders, val_dataloaders, datamodule)
             paused = any(isinstance(c, Timer) and (c.time_remaining() or 0) < 0 for c in self.callbacks)  # type: ignore[attr-defined]
             if first and not paused and not self.fast_dev_run:  # type: ignore[attr-defined]
@@ -153,18 +179,52 @@ class Trainer(Configurable, lightning.Trainer):
         # Otherwise the resumed weights would not be validated.
         self.fit_loop.epoch_loop.val_loop.restarting = False
 
-    def _training_set(self, model: SpeechModule, utterances: Sequence[Utterance]) -> Sequence[Utterance]:
+    def _training_set(
+        self, model: SpeechModule, data: SpeechDataModule, utterances: Sequence[Utterance]
+    ) -> Sequence[Utterance]:
         """The first moment at which the ranks are connected, and no model is loaded yet."""
         if len(set(gather(model.position.updates))) > 1:
             raise UserError(
                 f"the nodes see different checkpoints in {self.run}; put it on a shared file system."
             )
+        if self._plans_epochs:
+            self.fit_loop.max_epochs = automatic_epochs(len(utterances), self.time_budget < math.inf)
+        if model.out_of_time:  # It was stopped in its last validation.
+            self.fit_loop.max_epochs = 0
+        if self._plans_validation:
+            self.val_check_interval = automatic_validation_interval(len(data.val_set), data.batch_size)
+        pretrained = model.resumed.state.base if model.resumed else model.pretrained
+        if data.replay:
+            data.replay.fill_texts(partial(self._transcripts, model, pretrained))
         if not self.preferences:
             return utterances
-        pretrained = model.resumed.state.base if model.resumed else model.pretrained
         context = Context(model.seed, str(self.strategy.root_device), model, pretrained)
         place = self.global_rank, self.world_size
         return MakePreferences(self.preferences, context, self.run.preferences, *place)(utterances)
+
+    def _transcripts(
+        self, model: SpeechModule, pretrained: str, utterances: Sequence[Utterance]
+    ) -> dict[str, str]:
+        """The starting model's text for each id, unless it loops. The ranks share the work."""
+        logger.info("replay: transcribing %d utterances with %s.", len(utterances), pretrained)
+        device, dtype = str(self.strategy.root_device), compute_dtype(self)
+        transcriber = Transcriber(
+            pretrained,
+            device,
+            dtype,
+            family=model.plugin,
+            instructions=model.instructions,
+            max_new_tokens=model.decoding.max_new_tokens,
+            redecode_loops=True,
+        )
+        transcriber.recognizer.family.replayed_pairs = {utterance.pair for utterance in utterances}
+        share, journal = (
+            utterances[self.global_rank :: self.world_size],
+            self.run.replay_journal(self.global_rank),
+        )
+        transcripts = transcriber.transcribe(share, journal=journal)
+        own = {t.utterance.id: t.text for t in transcripts if not t.looped and not t.error}
+        return {name: text for texts in gather(own) for name, text in texts.items()}
 
     def validate(  # type: ignore[override]
         self, model: Any = None, dataloaders: Any = None, verbose: bool = False, datamodule: Any = None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 Waveform: TypeAlias = "NDArray[np.float32]"  # As text, so that scoring need not import numpy.
 SAMPLE_RATE = 16_000
 MIN_SECONDS = 0.05  # Shorter audio gives some models no frame at all.
+REPLAY = "replay"  # The name of the held-out replay speech among the validation sets.
 
 Channel = int | tuple[int, ...] | None
 
@@ -64,6 +65,7 @@ class Batch:
         filler: This rank's share was empty. It holds a copy of another rank's utterance so that it can
             take part in collectives, and nothing may count it.
         name: The evaluation set that it comes from, or "train".
+        replay: The replayed speech that goes into the same update, if any does.
     """
 
     def __init__(
@@ -73,9 +75,11 @@ class Batch:
         total: int | None = None,
         filler: bool = False,
         name: str = "train",
+        replay: "Batch | None" = None,
     ) -> None:
         self.utterances = utterances
         self.waveforms = waveforms
         self.total = len(utterances) if total is None else total
         self.filler = filler
         self.name = name
+        self.replay = replay

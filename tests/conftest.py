@@ -73,6 +73,16 @@ def manifests(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def replay(manifests):
+    """A manifest of ten more clips of the demo's speech."""
+    from cs_lightning.corpora import read_utterances, write_manifest
+    from cs_lightning.datamodules.demo import DEMO_CORPUS
+
+    write_manifest(manifests / "replay.jsonl", list(read_utterances(DEMO_CORPUS / "test.jsonl"))[::6])
+    return manifests / "replay.jsonl"
+
+
+@pytest.fixture(scope="session")
 def small_fit(tiny, manifests):
     """`small_fit(run, *more)` are the arguments of a quick `fit` on a tiny model."""
 
@@ -91,6 +101,21 @@ def small_fit(tiny, manifests):
             str(a)
             for a in (command, "--config", recipe, "--config", "demo.yaml", *data, *model, *trainer, *more)
         ]
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def whisper_fit(tiny, manifests):
+    """`whisper_fit(run, *more)` are the arguments of a quick `fit` of whisper.yaml on a tiny model."""
+
+    def arguments(run, *more, command="fit"):
+        data = ["--data.train", manifests / "train.jsonl", "--data.val", manifests / "val.jsonl"]
+        model = ["--model.pretrained", tiny("whole_whisper"), "--model.max_new_tokens", 8]
+        model += ["--model.learning_rate", 1e-3, "--data.batch_size", 3]
+        trainer = ["--trainer.default_root_dir", run, "--trainer.enable_progress_bar", "false"]
+        trainer += ["--trainer.accelerator", "cpu", "--trainer.precision", 32]
+        return [str(a) for a in (command, "--config", "whisper.yaml", *data, *model, *trainer, *more)]
 
     return arguments
 

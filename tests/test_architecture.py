@@ -14,7 +14,7 @@ LAYERS = """
     __init__ __main__
     commands
     trainer
-    callbacks strategy
+    callbacks strategy run_plan
     modules datamodules preferences transcription
     saving
     rollout metrics

@@ -25,15 +25,19 @@ def qwen2_audio(folder):
     return write_qwen2_audio(folder, TEXT, ENCODER | {"initializer_range": 0.2})
 
 
-def whisper(folder):
-    tokenizer = hf.WhisperTokenizer(vocab=byte_vocabulary(), merges=[])
+def whisper(folder, merges=(), time_tokens=0):
+    vocabulary = byte_vocabulary()
+    vocabulary |= {a + b: index for index, (a, b) in enumerate(merges, len(vocabulary))}
+    tokenizer = hf.WhisperTokenizer(vocab=vocabulary, merges=list(merges))
     names = ["startoftranscript", *LANGUAGES, "translate", "transcribe", "startofprev", "notimestamps"]
     tokenizer.add_special_tokens({"extra_special_tokens": [f"<|{name}|>" for name in names]})
     ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in [*names, "endoftext"]}
     ends = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), ids["endoftext"])
     ends["decoder_start_token_id"] = ids["startoftranscript"]
     decoder = {"decoder_layers": 2, "decoder_attention_heads": 2, "decoder_ffn_dim": 32}
-    config = hf.WhisperConfig(vocab_size=len(tokenizer), init_std=0.3, **ENCODER, **decoder, **ends)
+    config = hf.WhisperConfig(
+        vocab_size=len(tokenizer) + time_tokens, init_std=0.3, **ENCODER, **decoder, **ends
+    )
     torch.manual_seed(0)
     model = hf.WhisperForConditionalGeneration(config)
     model.generation_config = hf.GenerationConfig(
@@ -53,6 +57,11 @@ def whisper(folder):
     model.save_pretrained(folder)
     hf.WhisperProcessor(hf.WhisperFeatureExtractor(), tokenizer).save_pretrained(folder)
     return folder
+
+
+def whole_whisper(folder):
+    """With time tokens, and with rare tokens whose ids new ones can take."""
+    return whisper(folder, [(a, b) for a in "QXZ" for b in "abcdefghijklmnopqrst"], 1501)
 
 
 def qwen3_asr(folder):
@@ -211,4 +220,6 @@ def meralion(folder):
     return folder
 
 
-BUILDERS = {build.__name__: build for build in (qwen2_audio, whisper, qwen3_asr, phi4, meralion)}
+BUILDERS = {
+    build.__name__: build for build in (qwen2_audio, whisper, whole_whisper, qwen3_asr, phi4, meralion)
+}

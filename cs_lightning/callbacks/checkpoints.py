@@ -79,7 +79,9 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
     def on_validation_end(self, *_: object) -> None:
         if self.stage != "fit":
             return
-        scores = {name: value for name, value in self.module.latest.items() if name.startswith("val/")}
+        scores = {
+            name: value for name, value in self.module.latest.items() if name.startswith(("val/", "replay/"))
+        }
         if self.monitor and self.monitor not in scores:
             raise UserError(f'Checkpoints cannot monitor "{self.monitor}"; choose from {", ".join(scores)}.')
         if self.trainer.global_step > self._saved:
@@ -97,7 +99,6 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
         self._decoding = self._decoding or self.module.recorded_options()
         tuning = self.module.tuning
         state = stored.State(
-            format_version=1 if tuning.encoder == "frozen" else 2,
             method=type(self.module).__name__,
             base=self.module.source.name,
             base_fingerprint=self._base,
@@ -105,19 +106,26 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
             dtype=str(self.module.family.dtype).removeprefix("torch."),
             adapter=tuning.adapters.stored() if tuning.adapters else None,
             encoder=tuning.encoder,
+            base_share=tuning.base_share,
+            new_tokens=tuning.new_tokens,
             decoding=self._decoding,
             position=self.module.position,
             monitor=self.monitor or self.module.monitor,
             scores=scores or {},
             split=self.split,
         )
+        state.format_version = state.needed_version
         for sink in self.trainer.loggers:
             sink.save()
         training = self.module.training_state()
         weights, optimizer, failure = training.masters(), training.moments(), None
+        padding = self.module.recognizer.padding.training
+        template = padding.tensors.items() if padding else ()
         try:
             if self.trainer.is_global_zero:
-                stored.write_checkpoint(self.run.root, state, weights=weights, optimizer=optimizer)
+                stored.write_checkpoint(
+                    self.run.root, state, weights=weights, optimizer=optimizer, template=template
+                )
         except UserError as error:
             failure = error
         # Each tensor is a collective: the other ranks take part, and so does this one after a failure.

@@ -8,6 +8,7 @@ from cs_lightning.prediction import Prediction
 from cs_lightning.support.distributed import gather
 from cs_lightning.text.failures import has_loop
 from cs_lightning.text.normalize import characters
+from cs_lightning.utterance import REPLAY
 
 _REMEDY = "Start again in another folder with a lower model.learning_rate."
 
@@ -47,7 +48,7 @@ class CollapseGuard(SpeechCallback):
             )
 
     def evaluated(self, name: str, predictions: list[Prediction]) -> None:
-        if self.stage != "fit":
+        if self.stage != "fit" or name == REPLAY:
             return
         bad = self._degenerate(prediction.hypothesis for prediction in predictions if prediction.reference)
         # A model that starts out like this may yet learn.

@@ -7,6 +7,7 @@ from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import write_predictions
 from cs_lightning.support.distributed import gather
 from cs_lightning.support.files import keeping_earlier, replacing, write_atomically
+from cs_lightning.utterance import REPLAY
 
 
 class Predictions(SpeechCallback):
@@ -20,7 +21,7 @@ class Predictions(SpeechCallback):
         everyone = sorted((p for share in gather(predictions) for p in share), key=lambda p: p.id)
         if self.trainer.is_global_zero:
             if self.stage == "fit":
-                writing = replacing(self.run.validation(self.trainer.global_step))
+                writing = replacing(self.run.validation(self.trainer.global_step, name == REPLAY))
             else:
                 writing = keeping_earlier(self.run.evaluation(self.stage, name))
             with writing as partial:

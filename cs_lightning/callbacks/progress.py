@@ -14,7 +14,7 @@ _SHOWN = ("train/loss", "train/reward", "train/accuracy", "val/cer")
 
 
 class Progress(ProgressBar):
-    """Counts training batches, and utterances while decoding. In a log file it writes twice a minute."""
+    """Counts batches, or the seconds of a time budget. In a log file it writes twice a minute."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,14 +31,14 @@ class Progress(ProgressBar):
     def disable(self) -> None:
         self._enabled = False
 
-    def _open(self, name: str, total: float, initial: int = 0) -> None:
+    def _open(self, name: str, total: float, initial: int = 0, unit: str = "batch") -> None:
         live = sys.stderr.isatty()
         self._bars.append(
             tqdm(
                 desc=name,
                 total=math.ceil(total) if math.isfinite(total) else None,
                 initial=initial,
-                unit="batch",
+                unit=unit,
                 leave=not self._bars,
                 position=None if live else 0,
                 dynamic_ncols=True,
@@ -50,7 +50,15 @@ class Progress(ProgressBar):
 
     def on_train_start(self, *_: object) -> None:
         module = self.module
-        self._open("Training", module.total_updates / module.updates_per_batch, module.position.batches)
+        batches, timed = module.total_updates / module.updates_per_batch, module.time_budget < math.inf
+        self._open(
+            "Training", module.time_budget if timed else batches, self._done, "s" if timed else "batch"
+        )
+
+    @property
+    def _done(self) -> int:
+        position = self.module.position
+        return int(position.seconds) if self.module.time_budget < math.inf else position.batches
 
     def on_validation_start(self, *_: object) -> None:
         trainer = self.trainer
@@ -65,7 +73,7 @@ class Progress(ProgressBar):
         self._bars[-1].set_postfix(
             {name.removeprefix("train/"): value for name, value in shown.items()}, False
         )
-        self._bars[-1].update()
+        self._bars[-1].update(self._done - self._bars[-1].n)
 
     def on_validation_batch_end(self, *_: object, **__: object) -> None:
         self._bars[-1].update()

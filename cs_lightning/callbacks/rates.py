@@ -6,6 +6,7 @@ from typing import ClassVar
 from cs_lightning import metrics
 from cs_lightning.callbacks.base import SpeechCallback
 from cs_lightning.prediction import Prediction
+from cs_lightning.utterance import REPLAY
 
 
 class _Rates(SpeechCallback):
@@ -13,7 +14,9 @@ class _Rates(SpeechCallback):
 
     def evaluated(self, name: str, predictions: list[Prediction]) -> None:
         # `validate` has a prefix of its own, or it would overwrite the start of the run's curves.
-        prefix = {"fit": "val", "validate": "validate", "test": f"test/{name}"}[self.stage]
+        prefix = {"fit": REPLAY if name == REPLAY else "val", "validate": "validate", "test": f"test/{name}"}[
+            self.stage
+        ]
         self.module.log_metrics(self.figures(prefix, predictions))
 
     def figures(self, prefix: str, predictions: Sequence[Prediction]) -> dict[str, float]:
@@ -38,9 +41,9 @@ class ErrorRates(_Rates):
 
 
 class FailureModes(_Rates):
-    """Logs translation, omission, hallucination and wrong script, for evaluations and for each pass."""
+    """Logs translation, omission, hallucination, wrong script and loops, of evaluations and passes."""
 
-    kinds = (metrics.FailureRates,)
+    kinds = (metrics.FailureRates, metrics.LoopRate)
 
     def on_train_batch_end(self, *_: object) -> None:
         for prefix, groups in self.module.rollouts.items():

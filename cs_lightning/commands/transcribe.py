@@ -46,6 +46,9 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     add("--language", help="told to Whisper and Qwen3-ASR (default: the run's, or the matrix language)")
     add("--family", metavar="CLASS", help=FAMILY)
     add("--instructions", metavar="CLASS", help="an Instructions plugin (default: the run's prompts)")
+    switch = argparse.BooleanOptionalAction
+    add("--reuse-padding", action=switch, help="Whisper's quicker pass (default: as in the run, or on)")
+    add("--redecode-loops", action=switch, help="decode loops again (default: as in the run, or on)")
     return parser
 
 
@@ -161,7 +164,12 @@ def run(argv: Sequence[str]) -> int:
             if transcript.error:
                 problems.append(transcript.error)
                 tqdm.write(f"error: {transcript.error}", sys.stderr)
-            if cut := [segment.start for segment in transcript.segments if not segment.completion.finished]:
+            if looped := [segment.start for segment in transcript.segments if segment.completion.looped]:
+                where = f"{transcript.utterance.id} at {looped[0]:.0f} s"
+                tqdm.write(f"warning: {where} looped, and was decoded again.", sys.stderr)
+            if cut := [
+                s.start for s in transcript.segments if not (s.completion.finished or s.completion.looped)
+            ]:
                 where = f"{transcript.utterance.id} at {cut[0]:.0f} s"
                 tqdm.write(
                     f"warning: {where} reached the token limit: a loop, or a low --max-new-tokens.",
@@ -181,6 +189,8 @@ def run(argv: Sequence[str]) -> int:
             options.family,
             options.language,
             options.instructions,
+            options.reuse_padding,
+            options.redecode_loops,
         )
         with tqdm(desc="Transcribing", unit="s", unit_scale=True, disable=None) as bar:
             _write(reported(transcriber.transcribe(chain(*sets), bar.update, journal)), kind, targets, sets)

@@ -72,9 +72,14 @@ class EarlierSplit(NamedTuple):
         )
 
 
-def digests(train: Sequence[Utterance], val: Sequence[Utterance], recordings: Recordings) -> dict[str, str]:
+def digests(
+    train: Sequence[Utterance],
+    val: Sequence[Utterance],
+    recordings: Recordings,
+    replay: Sequence[Utterance] = (),
+) -> dict[str, str]:
     found: dict[str, str] = {}
-    for name, utterances in (("training", train), ("validation", val)):
+    for name, utterances in (("training", train), ("validation", val), *[("replay", replay)] * bool(replay)):
         texts = hashlib.sha256()
         for u in utterances:
             texts.update(msgspec.msgpack.encode((u.id, u.reference, u.pair, u.embedded, u.rejected)))

@@ -5,21 +5,24 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from statistics import fmean
 from typing import ClassVar, Literal
 
 from lightning.pytorch import LightningDataModule
 
-from cs_lightning.corpora import holdout, holdout_v1
+from cs_lightning.corpora import holdout, holdout_v1, read_utterances
 from cs_lightning.corpora.measuring import Limits, measure
 from cs_lightning.corpora.overlap import Recordings, shared
 from cs_lightning.corpora.packed import take
 from cs_lightning.corpora.split_record import SPLIT_VERSION, EarlierSplit, SplitRecord, digests, sharing_notes
 from cs_lightning.datamodules.loading import BatchLoader, EvaluationBatchSampler, TrainingBatchSampler
+from cs_lightning.datamodules.replay import Replay, ReplayOrder
 from cs_lightning.errors import UserError
 from cs_lightning.support.checks import require_range
 from cs_lightning.support.configurable import Configurable
 from cs_lightning.text.normalize import characters
-from cs_lightning.utterance import Utterance
+from cs_lightning.text.pairs import Pair
+from cs_lightning.utterance import REPLAY, Utterance
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,10 @@ class SpeechDataModule(Configurable, LightningDataModule):
             stopping. Training always names them and goes on.
         num_workers: Processes that read audio for each rank. By default 2 beside a GPU, else none.
         seed: Decides the order of the data and any random draw from it, but not what is held out.
+        replay: Speech that the model already handles, to mix into training so that it is not forgotten:
+            a manifest, whose texts are optional, or a folder of recordings. Part of it is held out.
+        replay_pair: The language, such as eng, or the pair of the replay rows that name none.
+        replay_share: Seconds of replay for each second of training speech.
     """
 
     # A published corpus, whose splits share no audio, and are not downloaded just to compare them.
@@ -55,6 +62,9 @@ class SpeechDataModule(Configurable, LightningDataModule):
         skip_unreadable: bool = False,
         num_workers: int | None = None,
         seed: int = 0,
+        replay: str | None = None,
+        replay_pair: str | None = None,
+        replay_share: float = 0.15,
     ) -> None:
         super().__init__()
         require_range("data", 1, batch_size=batch_size, eval_batch_size=eval_batch_size)
@@ -67,6 +77,12 @@ class SpeechDataModule(Configurable, LightningDataModule):
         self.skip_unreadable = skip_unreadable
         self.num_workers = num_workers
         self.seed = seed
+        require_range("data", 0, 10, replay_share=replay_share)
+        self.replay_share, self._replay_source = (
+            replay_share,
+            (replay, replay_pair and Pair.parse(replay_pair)),
+        )
+        self.replay: Replay | None = None
         self.train_set: Utterances = ()
         self.val_set: Utterances = ()
         self.test_sets: Mapping[str, Utterances] = {}
@@ -165,6 +181,8 @@ class SpeechDataModule(Configurable, LightningDataModule):
             train, val = self.training_sets()
         if not val or (fitting and not train):
             raise self._no_data("train")
+        if replayed := self._read_replay() if fitting else ():
+            val = self._unshared("val", val, shared(replayed, val, self._recordings))
         common = shared(train, val, self._recordings)
         if self.split.version > 1:
             if "audio" in common:
@@ -172,12 +190,32 @@ class SpeechDataModule(Configurable, LightningDataModule):
                 common = shared(train, val, self._recordings)
             if fitting and (tests := self.local_utterances("test")):
                 self._unshared("test", tests, shared(train, tests, self._recordings))
+                if replayed:
+                    self._unshared("test", tests, shared(replayed, tests, self._recordings))
         self._describe({"train": train, "val": val})
         self.train_set, self.val_set = train, val
-        self.split.digests = digests(train, val, self._recordings)
+        self.split.digests = digests(train, val, self._recordings, replayed)
         self.split.notes = sharing_notes(val, common) if train else []
         for note in self.split.notes:
             self._say(logging.WARNING, note)
+
+    def _read_replay(self) -> Utterances:
+        path, pair = self._replay_source
+        if path is None:
+            return ()
+        try:
+            listed = read_utterances(path, pair or None, require_text=False)
+        except UserError as error:
+            raise UserError(
+                f"replay: {error}\nFor replay, the pair's option is --data.replay_pair."
+            ) from None
+        utterances = [u for u in self._readable("train", listed) if self.limits.admit(u)]
+        if len(utterances) < len(listed):
+            left = f"{len(listed) - len(utterances):,} that are unreadable or over {self.limits.longest:g} s"
+            self._say(logging.WARNING, f"replay: left out {left}.")
+        self.replay = Replay(utterances, self._recordings)
+        self._describe({"replay": self.replay.train, "replay, held out": self.replay.held_out})
+        return utterances
 
     def _unshared(
         self, name: str, evaluated: Utterances, common: Mapping[str, Mapping[str, str]]
@@ -201,13 +239,23 @@ class SpeechDataModule(Configurable, LightningDataModule):
     def train_dataloader(self) -> BatchLoader:
         if not self.train_set:
             raise UserError("no utterance is left to train on; see the messages above.")
+        replay = None
+        if self.replay:
+            seconds = self.replay_share * self.batch_size * fmean(u.seconds or 0.0 for u in self.train_set)
+            replay = ReplayOrder(self.replay.train, seconds, self.seed)
         steps = TrainingBatchSampler(
-            self.train_set, self.batch_size, *self._place, seed=self.seed, batches_done=self.batches_done
+            self.train_set,
+            self.batch_size,
+            *self._place,
+            seed=self.seed,
+            batches_done=self.batches_done,
+            replay=replay,
         )
         return BatchLoader(steps, "train", self._workers, self.limits.longest)
 
-    def val_dataloader(self) -> BatchLoader:
-        return self._evaluation_loader("val", self.val_set)
+    def val_dataloader(self) -> BatchLoader | list[BatchLoader]:
+        val = self._evaluation_loader("val", self.val_set)
+        return [val, self._evaluation_loader(REPLAY, self.replay.held_out)] if self.replay else val
 
     def test_dataloader(self) -> list[BatchLoader]:
         return [self._evaluation_loader(name, utterances) for name, utterances in self.test_sets.items()]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from cs_lightning.audio.io import load_audio
+from cs_lightning.datamodules.replay import ReplayOrder
 from cs_lightning.errors import UserError
 from cs_lightning.utterance import SAMPLE_RATE, Batch, Utterance
 
@@ -19,6 +21,7 @@ class RankBatch(NamedTuple):
     utterances: list[Utterance]
     total: int
     filler: bool
+    replay: "RankBatch | None" = None
 
 
 class DistributedBatchSampler:
@@ -32,23 +35,32 @@ class DistributedBatchSampler:
 
     def _batches(self, order: np.ndarray, first_step: int = 0) -> Iterator[RankBatch]:
         for start in range(first_step * self._size, len(order), self._size):
-            step = order[start : start + self._size].tolist()
-            ours = step[self._rank :: self._world_size]
-            yield RankBatch([self._utterances[index] for index in ours or step[-1:]], len(step), not ours)
+            yield self._share(order[start : start + self._size].tolist(), self._utterances)
+
+    def _share(self, step: Sequence[int], utterances: Sequence[Utterance]) -> RankBatch:
+        ours = step[self._rank :: self._world_size]
+        return RankBatch([utterances[index] for index in ours or step[-1:]], len(step), not ours)
 
 
 class TrainingBatchSampler(DistributedBatchSampler):
     """The rest of the epoch that `batches_done()` falls in. The order depends on seed and epoch alone."""
 
-    def __init__(self, *steps: Any, seed: int, batches_done: Callable[[], int]) -> None:
+    def __init__(
+        self, *steps: Any, seed: int, batches_done: Callable[[], int], replay: ReplayOrder | None = None
+    ) -> None:
         super().__init__(*steps)
-        self._seed, self._batches_done = seed, batches_done
+        self._seed, self._batches_done, self._replay = seed, batches_done, replay
 
     def __iter__(self) -> Iterator[RankBatch]:
         epoch, position = divmod(self._batches_done(), len(self))
         # NumPy keeps RandomState's stream the same in every release, and does not promise that of Generator.
         random = np.random.RandomState([self._seed % 2**32, epoch])
-        return self._batches(random.permutation(len(self._utterances)), position)
+        batches = self._batches(random.permutation(len(self._utterances)), position)
+        return map(self._with_replay, batches, count(epoch * len(self) + position))
+
+    def _with_replay(self, batch: RankBatch, number: int) -> RankBatch:
+        replayed = self._replay(number) if self._replay else []
+        return batch._replace(replay=self._share(range(len(replayed)), replayed)) if replayed else batch
 
 
 class EvaluationBatchSampler(DistributedBatchSampler):
@@ -74,7 +86,9 @@ class _Reader(Dataset[Batch | UserError]):
                     f"{utterance.audio[0].path}: lasts {seconds:.2f} s, more than its header says and the "
                     "model accepts; encode it again or remove its row."
                 )
-        return Batch(share.utterances, waveforms, share.total, share.filler, self._name)
+        if isinstance(replay := self[share.replay] if share.replay else None, UserError):
+            return replay
+        return Batch(share.utterances, waveforms, share.total, share.filler, self._name, replay)
 
 
 def _leave_process_group(worker: int) -> None:

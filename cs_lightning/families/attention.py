@@ -18,6 +18,7 @@ from transformers import AttentionInterface
 _NAME = "cs_lightning"
 # Not cuDNN's, which makes a new plan for each new shape: packed rows hardly ever repeat one.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_QUERY_ROWS = 384  # Their scores stay in a CPU's cache.
 
 
 class AttentionSpec(NamedTuple):
@@ -47,15 +48,31 @@ def attend(
         key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
     query, key = query.to(value.dtype), key.to(value.dtype)
     mask = None if mask is None else mask.to(value.dtype)
+    scale = query.shape[-1] ** -0.5 if spec.scale is None else spec.scale
+    if (
+        spec.softcap is None
+        and spec.cross
+        and mask is None
+        and value.is_cpu
+        and value.dtype == torch.bfloat16
+    ):
+        return _attend_by_products(query * scale, key, value)
     if spec.softcap is None:
+        if key.stride(-1) > 1:  # The fused kernels would refuse it.
+            key, value = key.contiguous(), value.contiguous()
         with sdpa_kernel(_KERNELS) if value.is_cuda else nullcontext():
             return scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=spec.scale)
-    scale = query.shape[-1] ** -0.5 if spec.scale is None else spec.scale
     scores = torch.tanh(query @ key.mT * (scale / spec.softcap)) * spec.softcap
     if causal:
         mask = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
     scores = scores if mask is None else scores + mask
     return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+
+
+def _attend_by_products(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Over audio in bfloat16, a CPU's plain products are up to three times as fast as its fused kernel."""
+    parts = [(rows @ key.mT).softmax(-1) @ value for rows in query.split(_QUERY_ROWS, 2)]
+    return torch.cat(parts, 2) if parts[1:] else parts[0]
 
 
 class VarlenLayout:

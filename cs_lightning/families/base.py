@@ -1,6 +1,5 @@
 """The contract between the trainer and a model family."""
 
-import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,8 +13,9 @@ from torch import Tensor, nn
 from cs_lightning.errors import UserError
 from cs_lightning.families.attention import Layout, use_layouts
 from cs_lightning.families.features import find_extractor
-from cs_lightning.families.languages import own_code, stand_in
+from cs_lightning.families.language_choice import LanguageChoice
 from cs_lightning.families.linear import use_few_rows_linear
+from cs_lightning.families.padding import Template
 from cs_lightning.families.prompt import Audio, Prompt
 from cs_lightning.families.settings import update_json
 from cs_lightning.families.tokenizer import (
@@ -27,20 +27,15 @@ from cs_lightning.families.tokenizer import (
 )
 from cs_lightning.instructions import Request
 from cs_lightning.support.configurable import Configurable
-from cs_lightning.text.pairs import Pair, language_name, parse_language
 from cs_lightning.utterance import Waveform
-
-log = logging.getLogger(__name__)
 
 # What a model folder holds besides its weights and their index. No code, and no pickles.
 SIDE_FILES = ("*.json", "*.txt", "*.jinja", "*.model")
 _SAMPLING = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size")
 _PINNED = ("language", "task", "forced_decoder_ids")
 
-_OPTION = "--model.language (--language in transcribe)"
 
-
-class Family(Configurable, nn.Module):
+class Family(Configurable, LanguageChoice, nn.Module):
     """Encodes audio, builds prompts and runs the decoder of one kind of model.
 
     A family is made empty, and filled by `load`. It is picked by the `model_type` in a checkpoint's config.
@@ -51,10 +46,10 @@ class Family(Configurable, nn.Module):
         max_seconds: The longest clip that it accepts whole.
         max_positions: The most tokens in a prompt and one completion together.
         stop_tokens: The first of them ends a training target.
-        languages: The model's own codes of the languages that it can be told; none if it is told none.
         tokenizer_folder: `folder`, or that of its base if it has no tokenizer files.
         converted: Plain transformers cannot load the folder that it came from.
         autocast_dtype: Set when the weights have mixed types and products should run in this one.
+        template: The padding that passes reuse. None computes it for each clip.
     """
 
     model_types: ClassVar[tuple[str, ...]] = ()
@@ -71,9 +66,8 @@ class Family(Configurable, nn.Module):
     stop_tokens: tuple[int, ...]
     converted: bool
     autocast_dtype: torch.dtype | None = None
-    languages: tuple[str, ...] = ()
     trains_encoder = checkpoints_activations = False
-    _chosen_language: str | None = None
+    template: Template | None = None
     _made_extractor: Any = None
 
     @property
@@ -118,6 +112,18 @@ class Family(Configurable, nn.Module):
         """The frames that `encode` gives, if a formula says. Otherwise a pass is spent to learn it."""
         return None
 
+    def make_template(self) -> Template | None:
+        """The padding of the weights as they are, if the family pads its clips and can reuse that."""
+        return None
+
+    @contextmanager
+    def reusing(self, template: Template | None) -> Iterator[None]:
+        before, self.template = self.template, template
+        try:
+            yield
+        finally:
+            self.template = before
+
     def prompt(self, audio: Audio, request: Request) -> Prompt:
         raise NotImplementedError
 
@@ -130,55 +136,16 @@ class Family(Configurable, nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         return self.head(states)
 
+    def add_tokens(self, tokens: Mapping[str, int]) -> None:
+        """Give those ids to those texts, with embeddings to start from."""
+        raise UserError(f"{type(self).__name__} cannot take new tokens.")
+
+    def suggested_rate(self) -> float:
+        raise UserError(f"{type(self).__name__} has no automatic rate; set model.learning_rate to a number.")
+
     def banned_tokens(self) -> tuple[Sequence[int], Sequence[int]]:
         """Tokens that the model is never allowed to write, and those that it may not start with."""
         return (), ()
-
-    def use_language(self, code: str | None, trained: Mapping[Pair, str] | None = None) -> None:
-        """After `load`: prompt every pair in the language of this ISO code or tag.
-
-        None goes by the pair, but keeps the languages that pairs were `trained` with.
-        """
-        self._trained_languages, self._pair_languages = trained or {}, dict[Pair, str]()
-        if code is None or code in self.languages:
-            self._chosen_language = code
-        elif not self.languages:
-            raise UserError(f'{type(self).__name__} is not told a language; leave out the language "{code}".')
-        elif own := own_code(parse_language(code), self.languages):
-            self._chosen_language = own
-        else:
-            raise UserError(
-                f'this model lacks the language "{code}"; use one of {", ".join(sorted(self.languages))}.'
-            )
-
-    def language(self, pair: Pair) -> str | None:
-        """The model's own code for the language that it is told: the matrix language or its macrolanguage."""
-        if self._chosen_language or not self.languages:
-            return self._chosen_language
-        if pair not in self._pair_languages:
-            own, trained = own_code(pair.matrix, self.languages), self._trained_languages.get(pair)
-            if (code := trained or own or self.stand_in(pair)) is None:
-                model = type(self).__name__
-                raise UserError(
-                    f"{model} knows neither language of {pair}; choose a similar one with {_OPTION}."
-                )
-            if code != own:
-                reason = "as in its training" if own else f"as it lacks {pair.names[0]}"
-                told = f"{language_name(code)} ({code})"
-                log.warning(
-                    "%s: %s is told %s, %s; %s sets it.", pair, type(self).__name__, told, reason, _OPTION
-                )
-            self._pair_languages[pair] = code
-        return self._pair_languages[pair]
-
-    def stand_in(self, pair: Pair) -> str | None:
-        """The language to use where the model lacks the matrix language."""
-        return stand_in(pair, self.languages)
-
-    def pin_language(self, folder: Path, pair: Pair) -> None:
-        """After `save`: write the pair's language into the folder's generation config."""
-        if language := self.language(pair):
-            update_json(folder / "generation_config.json", {"language": language})
 
     def target(self, text: str) -> tuple[int, ...]:
         """The completion that says `text` and ends."""

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from cs_lightning.errors import UserError
 from cs_lightning.families.adapters import Adapters, adapter_parts
 from cs_lightning.families.base import Family
+from cs_lightning.families.padding import Template
 from cs_lightning.support.checks import require_range
 from cs_lightning.support.configurable import Configurable
 
@@ -22,19 +24,30 @@ class Tuning(Configurable):
     Args:
         encoder: How the audio encoder trains. Its position embeddings never do.
         encoder_learning_rate: The encoder's peak rate, on the same schedule. By default the model's.
+        base_share: The share of the starting weights in the model that is validated, tested and exported.
+            The rest is the trained weights. Such a blend forgets less.
     """
 
     adapters: Adapters | None = None
     dropout = 0.0
 
-    def __init__(self, encoder: EncoderTuning = "frozen", encoder_learning_rate: float | None = None) -> None:
+    def __init__(
+        self,
+        encoder: EncoderTuning = "frozen",
+        encoder_learning_rate: float | None = None,
+        base_share: float = 0.0,
+    ) -> None:
         if encoder not in ("frozen", "lora", "full"):
             raise UserError(f'model.tuning.encoder is "{encoder}"; use frozen, lora or full.')
         if encoder == "frozen" and encoder_learning_rate is not None:
             raise UserError("the encoder has a rate but is frozen; set model.tuning.encoder to lora or full.")
         require_range("model.tuning", 0, encoder_learning_rate=encoder_learning_rate)
         self.encoder, self.encoder_learning_rate = encoder, encoder_learning_rate
+        require_range("model.tuning", 0, 0.95, base_share=base_share)
+        self.base_share = base_share
+        self.new_tokens: dict[str, int] = {}  # The family has them already, and their embeddings train.
         self._copy: Family | None = None
+        self._template: Template | None = None
 
     def decoder_scope(self, family: Family) -> list[nn.Module]:
         raise NotImplementedError
@@ -48,7 +61,8 @@ class Tuning(Configurable):
 
     def scope(self, family: Family) -> list[nn.Module]:
         """The modules outside which nothing may train."""
-        return self.decoder_scope(family) + self.encoder_scope(family)
+        embeddings = [family.decoder.embed_tokens] * bool(self.new_tokens)
+        return self.decoder_scope(family) + self.encoder_scope(family) + embeddings
 
     @property
     def only_adapters(self) -> bool:
@@ -60,6 +74,13 @@ class Tuning(Configurable):
             self.adapters.apply(family, self.dropout)
         for part in self.scope(family):
             part.requires_grad_(True)
+        if self.new_tokens and not any(
+            family.decoder.embed_tokens in p.modules() for p in self.decoder_scope(family)
+        ):
+            weight = family.decoder.embed_tokens.weight
+            others = torch.ones(len(weight), 1, dtype=torch.bool)
+            others[list(self.new_tokens.values())] = False
+            weight.register_hook(lambda gradient: gradient.masked_fill(others.to(gradient.device), 0))
         family.trains_encoder = self.encoder != "frozen"
 
     def keep_frozen_policy(self, family: Family) -> None:
@@ -75,7 +96,16 @@ class Tuning(Configurable):
 
     @contextmanager
     def frozen_policy(self, family: Family) -> Iterator[Family]:
-        """The model as it was before training, with its own encoder."""
+        """The model as it was before training, with its own encoder and padding."""
+        reuses = family.template is not None
+        with self._untrained(family) as policy:
+            if reuses and self._template is None:
+                self._template = policy.make_template()
+            with policy.reusing(self._template if reuses else None):
+                yield policy
+
+    @contextmanager
+    def _untrained(self, family: Family) -> Iterator[Family]:
         if self.adapters and self.only_adapters:
             with self.adapters.peft_model.disable_adapter():
                 yield family
@@ -91,19 +121,29 @@ class FullDecoder(Tuning):
     Args:
         train_projector: Also train the layers between the encoder and the decoder.
         encoder_rank: The rank of the encoder's adapters, with `encoder: lora`. Their alpha is twice that.
+        train_embeddings: Train the token embeddings and the head. Freezing them is quicker and forgets less.
     """
 
-    def __init__(self, train_projector: bool = False, encoder_rank: int = 32, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        train_projector: bool = False,
+        encoder_rank: int = 32,
+        train_embeddings: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         require_range("model.tuning", 1, encoder_rank=encoder_rank)
-        self.train_projector = train_projector
+        self.train_projector, self.train_embeddings = train_projector, train_embeddings
         if self.encoder == "lora":
             self.adapters = Adapters(encoder_rank, 2 * encoder_rank, decoder=False, encoder=True)
 
     def decoder_scope(self, family: Family) -> list[nn.Module]:
         if self.train_projector and not family.projector:
             raise UserError(f"{type(family).__name__} has no projector; set train_projector to false.")
-        return [*family.decoder_parts(), *(family.projector if self.train_projector else ())]
+        parts = family.decoder_parts()
+        if not self.train_embeddings:
+            parts = [part for name, part in family.decoder.named_children() if name != "embed_tokens"]
+        return [*parts, *(family.projector if self.train_projector else ())]
 
 
 class LoRA(Tuning):

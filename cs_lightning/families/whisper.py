@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,20 @@ from torch import Tensor
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 
 from cs_lightning.errors import UserError
-from cs_lightning.families.attention import Layout
+from cs_lightning.families.attention import Layout, use_layouts
 from cs_lightning.families.base import Family
 from cs_lightning.families.features import log_mels
+from cs_lightning.families.new_tokens import extended_tokenizer, starting_embeddings, write_extended
+from cs_lightning.families.padding import FillingLayout, Template
 from cs_lightning.families.prompt import Audio, Prompt
 from cs_lightning.families.settings import update_json
+from cs_lightning.families.whisper_encoder import FRAME_SAMPLES, encode_packed, make_template
 from cs_lightning.families.whisper_settings import ENGLISH_VOCABULARY, complete_settings, published_base
 from cs_lightning.instructions import Request
-from cs_lightning.utterance import Waveform
+from cs_lightning.utterance import SAMPLE_RATE, Waveform
 
 _NO_LEADING_SPACE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+_TINY_RATE, _TINY_WIDTH = 1.5e-4, 384
 
 
 class Whisper(Family):
@@ -30,7 +34,7 @@ class Whisper(Family):
     model_types = ("whisper",)
     model_class = WhisperForConditionalGeneration
     lora_targets = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
-    follows_instructions = False
+    follows_instructions = packs_clips = False
 
     @property
     def decoder(self) -> Any:
@@ -58,10 +62,35 @@ class Whisper(Family):
         self.max_positions = self.model.config.max_target_positions
         # Skipping layers at random would make ranks reduce different gradients.
         self.decoder.layerdrop = 0.0
+        self.added_tokens: dict[str, int] = {}
+        self._read_tokenizer = self.tokenizer
+
+    def add_tokens(self, tokens: Mapping[str, int]) -> None:
+        embeddings = self.decoder.embed_tokens.weight.data
+        embeddings[list(tokens.values())] = starting_embeddings(self.tokenizer, tokens, embeddings)
+        self.tokenizer = extended_tokenizer(self.tokenizer, tokens)
+        self.added_tokens |= tokens
 
     def encode(self, waveforms: Sequence[Waveform]) -> list[Tensor]:
         encoder = self.encoder
+        if self.template or self.packs_clips:
+            self.pack_clips()
+            return encode_packed(encoder, self.extractor, waveforms, self.template)
         return list(encoder(log_mels(self.extractor, waveforms, encoder.conv1.weight)).last_hidden_state)
+
+    def pack_clips(self) -> None:
+        """From now on the encoder runs its clips as one row, which a template needs."""
+        if not self.packs_clips:
+            self.packs_clips = True
+            use_layouts(self.encoder)
+            for index, layer in enumerate(self.encoder.layers):
+                layer.self_attn.layer_idx = index
+
+    @torch.no_grad()
+    def make_template(self) -> Template:
+        self.pack_clips()
+        with self.computing():
+            return make_template(self.encoder, self.decoder, self.extractor, self.dtype)
 
     def encoded_length(self, waveform: Waveform) -> int:
         return self.model.config.max_source_positions
@@ -98,6 +127,8 @@ class Whisper(Family):
     ) -> Tensor:
         if prompts:
             audio = torch.cat([prompt.states for _, prompt in prompts])
+            if self.template:
+                layout = FillingLayout(layout, [len(prompt.states) for _, prompt in prompts], self.template)
         else:
             # The layout holds the audio's keys by now. One frame keeps cross-attention switched on.
             audio = self.decoder.embed_tokens.weight[:1]
@@ -110,6 +141,9 @@ class Whisper(Family):
         )
         return output.last_hidden_state[0]
 
+    def suggested_rate(self) -> float:
+        return _TINY_RATE * _TINY_WIDTH / self.model.config.d_model
+
     def banned_tokens(self) -> tuple[Sequence[int], Sequence[int]]:
         return self.settings.suppress_tokens or (), self.settings.begin_suppress_tokens or ()
 
@@ -119,12 +153,34 @@ class Whisper(Family):
         unspaced = _NO_LEADING_SPACE.match(text) or spaced[0] in self.banned_tokens()[1]
         return super().target(text) if unspaced else spaced
 
+    @property
+    def has_time_tokens(self) -> bool:
+        return self._time_token(self.max_seconds) < self.model.config.vocab_size
+
+    def _time_token(self, seconds: float) -> int:
+        return self.settings.no_timestamps_token_id + 1 + round(seconds * SAMPLE_RATE / FRAME_SAMPLES)
+
+    def timed(self, prompt: Prompt) -> Prompt:
+        """The prompt that asks for timestamps."""
+        return prompt._replace(tokens=prompt.tokens[:-1])
+
+    def timed_target(
+        self, segments: Sequence[tuple[float, float, Sequence[int]]], cut: float | None
+    ) -> tuple[int, ...]:
+        """Each (start, end, tokens), then the start of speech that outlasts the window, if any does."""
+        tokens = [t for a, b, text in segments for t in (self._time_token(a), *text, self._time_token(b))]
+        return *tokens, *([] if cut is None else [self._time_token(cut)]), self.stop_tokens[0]
+
     def detokenize(self, tokens: Sequence[int]) -> str:
         # Control and time tokens all come after the end token.
         return super().detokenize([token for token in tokens if token < self.stop_tokens[0]])
 
     def save(self, folder: Path) -> None:
+        extended, self.tokenizer = self.tokenizer, self._read_tokenizer
         super().save(folder)
+        self.tokenizer = extended
+        if self.added_tokens:
+            write_extended(folder, extended, self.added_tokens)
         update_json(folder / "generation_config.json", {"task": "transcribe"})
         # transformers falls back on these, and in the published config they force English.
         update_json(folder / "config.json", {}, without=["forced_decoder_ids"])

@@ -38,12 +38,16 @@ class RunDir:
         """The config of "fit", "validate" or "test"."""
         return self.config if stage == "fit" else self.root / f"{stage}-config.yaml"
 
-    def validation(self, step: int) -> Path:
-        """The predictions of a validation during `fit`."""
-        return self.predictions / f"{step_name(step)}.jsonl"
+    def validation(self, step: int, replay: bool = False) -> Path:
+        """The predictions of a validation during `fit`, or those for the held-out replay speech."""
+        return self.predictions / f"{'replay-' * replay}{step_name(step)}.jsonl"
 
-    def validations(self) -> list[Path]:
-        return sorted(self.predictions.glob("step-*.jsonl"), key=last_number)
+    def validations(self, replay: bool = False) -> list[Path]:
+        return sorted(self.predictions.glob(f"{'replay-' * replay}step-*.jsonl"), key=last_number)
+
+    def replay_journal(self, rank: int) -> Path:
+        """The starting model's transcripts of replay speech that has no text."""
+        return self.root / f".replay-{rank}.journal"
 
     def evaluation(self, stage: str, name: str) -> Path:
         """The predictions of "validate", or of "test" on the set `name`."""

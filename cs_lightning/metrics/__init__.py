@@ -6,12 +6,13 @@ from cs_lightning.metrics.error_rates import (
     PointOfInterestErrorRate,
     WordErrorRate,
 )
-from cs_lightning.metrics.failure_rates import FailureRates, ScriptHallucinationRate
+from cs_lightning.metrics.failure_rates import FailureRates, LoopRate, ScriptHallucinationRate
 from cs_lightning.metrics.pair_rates import PairRates
 
 __all__ = [
     "CharErrorRate",
     "FailureRates",
+    "LoopRate",
     "MixedErrorRate",
     "PairRates",
     "PointOfInterestErrorRate",

@@ -10,6 +10,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from cs_lightning.prediction import Prediction
+from cs_lightning.scoring.counts import with_automatic_marks
 
 
 def _sum_by_pair(rows: Iterable[Sequence[int]]) -> dict[int, list[int]]:
@@ -28,7 +29,8 @@ class PairRates(Metric):
     """Pooled rates, overall and for each pair: `{"cer": ..., "cer/cmn-eng": ...}`.
 
     A subclass sets `names` and implements `count`. A rate whose denominator is zero is left out.
-    Counts are int64, so results are exact at any precision and world size.
+    Counts are int64, so results are exact at any precision and world size. As in `score`, a pair of
+    one script that has no marks in any utterance gets automatic ones.
     """
 
     names: ClassVar[tuple[str, ...]]
@@ -40,9 +42,10 @@ class PairRates(Metric):
         super().__init__(**{"dist_sync_fn": _gather_rows} | kwargs)
         # `MetricCollection` merges metrics whose states have the same name and happen to be equal.
         self._state = f"{type(self).__name__}_counts"
-        # A row is a pair's name packed into an integer, then its counts. Ranks concatenate their rows, so
-        # they need not see the same pairs. The first row is blank: a collective needs something to send.
-        blank = torch.zeros(1, 1 + 2 * len(self.names), dtype=torch.int64)
+        # A row is a pair's name packed into an integer, how many utterances had marks, its counts, and
+        # its counts with automatic marks. Ranks concatenate their rows, so they need not see the same pairs.
+        # The first row is blank: a collective needs something to send.
+        blank = torch.zeros(1, 2 + 4 * len(self.names), dtype=torch.int64)
         self.add_state(self._state, blank, dist_reduce_fx="cat")
 
     @abstractmethod
@@ -50,13 +53,21 @@ class PairRates(Metric):
         """A numerator and a denominator for each of `names`, in one flat sequence."""
 
     def update(self, predictions: Sequence[Prediction]) -> None:
-        rows = [(int.from_bytes(str(p.pair).encode()), *self.count(p)) for p in predictions]
+        rows = []
+        for p in predictions:
+            marked, counts = p.embedded is not None, self.count(p)
+            guessed = counts if (automatic := with_automatic_marks(p)) is p else self.count(automatic)
+            rows.append((int.from_bytes(str(p.pair).encode()), marked, *counts, *guessed))
         state = getattr(self, self._state)
         totals = _sum_by_pair([*state.tolist(), *rows])
         setattr(self, self._state, state.new_tensor([[key, *counts] for key, counts in totals.items()]))
 
     def compute(self) -> dict[str, Tensor]:
-        totals = _sum_by_pair(getattr(self, self._state).flatten(end_dim=-2).tolist())
+        both, size = (
+            _sum_by_pair(getattr(self, self._state).flatten(end_dim=-2).tolist()),
+            2 * len(self.names),
+        )
+        totals = {key: counts[:size] if marked else counts[size:] for key, (marked, *counts) in both.items()}
         blocks = {"": [sum(column) for column in zip(*totals.values(), strict=True)]}
         blocks |= {"/" + key.to_bytes(8).lstrip(b"\0").decode(): totals[key] for key in sorted(totals) if key}
         dtype = torch.float32 if self.device.type == "mps" else torch.float64

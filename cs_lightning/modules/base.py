@@ -1,26 +1,29 @@
-"""What SFT, DPO and GRPO share: the model, the update, and evaluation by decoding."""
+"""What SFT, DPO and GRPO share: the settings, the model and the update."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal
 
 import torch
-from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DeepSpeedStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from cs_lightning.errors import UserError
 from cs_lightning.families import Audio, Family, FullDecoder, Prompt, Tuning
+from cs_lightning.families.blending import Blend
+from cs_lightning.families.padding import Template
 from cs_lightning.instructions import Instructions
 from cs_lightning.modules.accumulator import MetricAccumulator
+from cs_lightning.modules.evaluation import EvaluatingModule
 from cs_lightning.modules.groups import Group, MicroBatch, divide
+from cs_lightning.modules.losses import cross_entropy
 from cs_lightning.modules.precision import compute_dtype, keep_masters
 from cs_lightning.modules.updates import OptimizerOptions, Schedule, repeatable, run_update
-from cs_lightning.prediction import Prediction
 from cs_lightning.rollout.options import MAX_NEW_TOKENS, DecodingOptions
-from cs_lightning.rollout.recognizer import Recognizer
 from cs_lightning.saving.checkpoint import Checkpoint, TrainingPosition
 from cs_lightning.saving.pretrained import load_family, require_base, resolve_model
 from cs_lightning.saving.training_state import TrainingState, ZeroTrainingState
@@ -28,20 +31,19 @@ from cs_lightning.support.checks import require_range
 from cs_lightning.support.configurable import Configurable, init_args
 from cs_lightning.support.distributed import gather
 from cs_lightning.support.seeding import keyed_seed
-from cs_lightning.text.pairs import Pair
 from cs_lightning.utterance import MIN_SECONDS, Batch, Utterance
 
 logger = logging.getLogger(__name__)
 
 
-class SpeechModule(Configurable, LightningModule):
+class SpeechModule(Configurable, EvaluatingModule):
     """A method is a subclass that writes `train_on`.
 
     Args:
         pretrained: A hub id (with `@revision` to pin one), a model folder, an export or a run.
         tuning: Which weights train. By default the whole decoder.
         instructions: The prompts. By default the method's own.
-        learning_rate: The peak learning rate.
+        learning_rate: The peak learning rate. For Whisper, "auto" picks one by the model's width.
         schedule: How the rate falls to 0 over the run, after the warm-up.
         warmup_updates: Updates over which the rate rises to its peak.
         optimizer: Any torch optimizer. By default AdamW without weight decay.
@@ -60,6 +62,9 @@ class SpeechModule(Configurable, LightningModule):
         seed: Keys the samples, the prompts drawn and dropout.
         language: The language that Whisper and Qwen3-ASR are told. By default the one that `pretrained`
             was trained with, or else each pair's matrix language.
+        reuse_padding: Compute Whisper's padding once for the model and not for each clip, while checks
+            show that this gives the same output. `test` always computes it for each clip.
+        redecode_loops: In evaluation, decode a window that loops again, in halves or by sampling.
     """
 
     needs_frozen_policy = False
@@ -71,7 +76,7 @@ class SpeechModule(Configurable, LightningModule):
         pretrained: str,
         tuning: Tuning | None = None,
         instructions: Instructions | None = None,
-        learning_rate: float = 1e-6,
+        learning_rate: float | Literal["auto"] = 1e-6,
         schedule: Schedule = "constant",
         warmup_updates: int = 0,
         optimizer: Callable[[Iterable, float], Optimizer] | None = None,
@@ -88,8 +93,12 @@ class SpeechModule(Configurable, LightningModule):
         family: Family | None = None,
         seed: int = 0,
         language: str | None = None,
+        reuse_padding: bool = False,
+        redecode_loops: bool = False,
     ) -> None:
         super().__init__()
+        self._automatic_rate = learning_rate == "auto"
+        learning_rate = 0.0 if learning_rate == "auto" else learning_rate
         require_range("model", 1, max_new_tokens=max_new_tokens, max_seconds=max_seconds)
         require_range("model", 0, learning_rate=learning_rate, max_grad_norm=max_grad_norm)
         require_range("model", 0, max_tokens_per_second=max_tokens_per_second, warmup_updates=warmup_updates)
@@ -107,23 +116,25 @@ class SpeechModule(Configurable, LightningModule):
             max_seconds=max_seconds,
             max_tokens_per_second=max_tokens_per_second,
             language=language,
+            reuse_padding=reuse_padding,
+            redecode_loops=redecode_loops,
         )
         self.micro_batch_tokens, self.decode_tokens = micro_batch_tokens, decode_tokens
         self.activation_checkpointing, self.encoder_cache_gb = activation_checkpointing, encoder_cache_gb
         self.cuda_graphs, self.compile_layers = cuda_graphs, compile_layers
         # Not a submodule: it is an empty pattern, which loading copies.
-        self.plugin: Family | None
         object.__setattr__(self, "plugin", family)
         self.seed = seed
-        self.resumed: Checkpoint | None = None
+        self.resumed = None
         self.position = TrainingPosition()
+        self.time_budget = math.inf  # In seconds. The Trainer sets it.
         self.accumulator = MetricAccumulator()
         # For callbacks: the last figures, the last batch's samples by prefix, and this rank's sets by name.
-        self.latest: dict[str, float] = {}
+        self.latest = {}
         self.rollouts: dict[str, list[Group]] = {}
-        self.predictions: dict[str, list[Prediction]] = {}
-        self._tuned = False
-        self._recognizer: Recognizer | None = None
+        self.predictions = {}
+        self._tuned, self._blend = False, Blend({}, 0.0)
+        self._recognizer = None
 
     def resume_from(self, checkpoint: Checkpoint) -> None:
         self.resumed, self.position = checkpoint, checkpoint.state.position
@@ -143,6 +154,11 @@ class SpeechModule(Configurable, LightningModule):
     def total_updates(self) -> float:
         total = self.trainer.estimated_stepping_batches * self.updates_per_batch
         return min(total, self.trainer.max_steps) if self.trainer.max_steps > 0 else total
+
+    @property
+    def out_of_time(self) -> bool:
+        """Another batch would pass the time budget."""
+        return self.position.seconds * (1 + 1 / max(1, self.position.batches)) > self.time_budget
 
     def setup(self, stage: str) -> None:
         compute_dtype(self.trainer)
@@ -164,53 +180,25 @@ class SpeechModule(Configurable, LightningModule):
                 raise UserError(f"this model accepts at most {most:g} s; lower max_seconds.")
         if self.trainer.state.fn == "fit" and not self._tuned:
             self._tuned = True
-            if (device := self.trainer.strategy.root_device).type == "cuda":
-                # First, so that the ranks do not each make a frozen policy in main memory.
-                self.family.to(device)
-            self.tuning.apply(self.family)
-            self.set_precision()
-            if self.needs_frozen_policy:
-                self.tuning.keep_frozen_policy(self.family)
-            if self.activation_checkpointing:
-                self.family.checkpoint_activations()
+            self.start_tuning()
+
+    def start_tuning(self) -> None:
+        """Make the loaded, frozen model ready to train."""
+        if self._automatic_rate:
+            self.optimizing = self.optimizing._replace(learning_rate=self.family.suggested_rate())
+        if (device := self.trainer.strategy.root_device).type == "cuda":
+            # First, so that the ranks do not each make a frozen policy in main memory.
+            self.family.to(device)
+        self.tuning.apply(self.family)
+        self._blend = Blend(self.trainable(), self.tuning.base_share)
+        self.set_precision()
+        if self.needs_frozen_policy:
+            self.tuning.keep_frozen_policy(self.family)
+        if self.activation_checkpointing:
+            self.family.checkpoint_activations()
 
     def set_precision(self) -> None:
         keep_masters(self.family, self.trainer)
-
-    @property
-    def recognizer(self) -> Recognizer:
-        """Made at first use, when the strategy has put the model on its device."""
-        if self._recognizer is None:
-            if self.device.type == "cuda" if self.compile_layers is None else self.compile_layers:
-                self.family.compile_layers()
-                self.tuning.compile_frozen_policy()
-            trained = self.source.options_for(self.family)
-            if self.resumed:
-                trained = self.resumed.state.decoding.migrated(self.family, self._pairs())
-            self._recognizer = Recognizer(
-                self.family,
-                self.decoding.after(trained),
-                self.instructions,
-                self.decode_tokens,
-                int(self.encoder_cache_gb * 1e9),
-                self.cuda_graphs,
-            )
-            if self.trainer.state.fn == "fit":
-                self._recognizer.raise_limit_for(self._utterances("train_set"))
-        return self._recognizer
-
-    def _utterances(self, name: str) -> Sequence[Utterance]:
-        return getattr(self.trainer.datamodule, name, ())  # type: ignore[attr-defined]
-
-    def _pairs(self) -> list[Pair]:
-        return sorted({u.pair for name in ("train_set", "val_set") for u in self._utterances(name)})
-
-    def recorded_options(self) -> DecodingOptions:
-        """What it takes to decode as this run's validation does."""
-        return self.recognizer.options.recording(self.family, self.instructions, self._pairs(), self.plugin)
-
-    def teardown(self, stage: str) -> None:
-        self._recognizer = None
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.family.model.named_parameters() if weight.requires_grad}
@@ -230,6 +218,10 @@ class SpeechModule(Configurable, LightningModule):
     def on_fit_start(self) -> None:
         if self.resumed:
             self.training_state().restore(self.resumed)
+            if stored := self.resumed.tensors("template"):
+                self.recognizer.padding.training = Template(
+                    {n: read().to(self.device) for n, read in stored.items()}
+                )
             logger.info("Resuming from %s.", self.resumed.folder)
 
     def on_train_start(self) -> None:
@@ -237,23 +229,37 @@ class SpeechModule(Configurable, LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         torch.manual_seed(keyed_seed(self.seed, "dropout", self.position.batches, self.global_rank))
-        self.rollouts = {}
+        self.rollouts, self._batch = {}, batch
         # Lightning's autocast would cover the backward pass and the optimizer too.
         with torch.autocast(self.device.type, enabled=False):
+            padding = self.recognizer.padding
+            requests = [self.instructions.evaluation(utterance.pair) for utterance in batch.utterances]
+            padding.before_training(self.position.batches, batch.waveforms, requests)
             self.train_on(batch, self.recognizer.encoder(batch.waveforms))
+        if padding.divergence is not None:
+            self.accumulator.add("train/padding_divergence", padding.divergence)
+        started, self._clock = self._clock, time.perf_counter()
+        self.accumulator.add("seconds", self._clock - started)
+        figures = self.accumulator.means()
+        seconds, before = figures.pop("seconds"), self.position
         epochs, next_batch = divmod(batch_idx + 1, int(self.trainer.num_training_batches))
         self.position = TrainingPosition(
-            self.global_step, self.position.batches + 1, self.current_epoch + epochs, next_batch
+            self.global_step,
+            before.batches + 1,
+            self.current_epoch + epochs,
+            next_batch,
+            before.seconds + seconds,
         )
-        figures = self.accumulator.means()
-        started, self._clock = self._clock, time.perf_counter()
-        self.log_metrics(figures | {"train/utterances_per_second": batch.total / (self._clock - started)})
+        self.log_metrics(
+            figures
+            | {"train/utterances_per_second": batch.total / seconds, "train/seconds": self.position.seconds}
+        )
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         """Have the final weights validated, wherever in an epoch the run ends."""
-        trainer = self.trainer
+        trainer, position = self.trainer, self.position
         out_of_updates = 0 < trainer.max_steps <= self.global_step
-        if trainer.should_stop or out_of_updates or self.position.epoch == trainer.max_epochs:
+        if trainer.should_stop or out_of_updates or self.out_of_time or position.epoch == trainer.max_epochs:
             trainer.check_val_every_n_epoch, trainer.should_stop = 1, True
 
     def training_prompt(self, utterance: Utterance, audio: Audio) -> Prompt:
@@ -288,39 +294,34 @@ class SpeechModule(Configurable, LightningModule):
         counts, tokens = zip(*gather((len(counted), sum(group.tokens for group in counted))), strict=True)
         return max(1, sum(counts)), max(1, sum(tokens))
 
+    def auxiliary_losses(self) -> list[Callable[[], Tensor]]:
+        """Further shares of each update's loss, as many on every rank. By default those of replay.
+
+        A replayed token weighs as much as a token of the batch's references.
+        """
+        batch, replay = self._batch, self._batch.replay
+        if replay is None:
+            return []
+        clips = zip(replay.utterances, self.recognizer.encoder(replay.waveforms), strict=True)
+        groups = [self.given_group(u, clip, [u.reference], not replay.filler) for u, clip in clips]
+        own = sum(len(self.recognizer.to_target(u.reference).tokens) for u in batch.utterances)
+        tokens = sum(gather(0 if batch.filler else own))
+
+        def loss(part: MicroBatch) -> Tensor:
+            return cross_entropy(part.score(self.family).sum((1, 2)), part.weights, tokens)
+
+        return [partial(loss, part) for part in self.micro_batches(groups)]
+
     def update(self, parts: Sequence[Any], loss: Callable[[Any], Tensor], prefix: str = "train") -> None:
         """One optimizer update. `loss` gives each part's share of the mean over all ranks."""
-        factor = self.optimizing.factor(self.global_step, self.total_updates)
+        factor = self.optimizing.factor(
+            self.global_step, self.total_updates, self.position.seconds / self.time_budget
+        )
+        losses: list[Callable[[], Tensor]] = [partial(loss, part) for part in parts]
+        losses += self.auxiliary_losses()
         with self.family.learning(), repeatable(self.device):
-            outcome = run_update(self, parts, loss, self.optimizing, factor)
+            outcome = run_update(self, losses, self.optimizing, factor)
         self.accumulator.add(f"{prefix}/loss", outcome.loss, 1 / self.trainer.world_size)
         self.accumulator.add(f"{prefix}/grad_norm", outcome.grad_norm)
         self.accumulator.add("train/skipped_updates", outcome.skipped)
         self.accumulator.add("train/learning_rate", self.optimizing.learning_rate * factor)
-
-    def on_validation_start(self) -> None:
-        self.predictions = {}
-
-    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        # Every rank lists every set, even with no share of it: callbacks gather them in turn.
-        predictions = self.predictions.setdefault(batch.name, [])
-        if not batch.filler:
-            recordings = zip(batch.utterances, ([waveform] for waveform in batch.waveforms), strict=True)
-            for transcript in self.recognizer.transcribe(recordings):
-                predictions.append(Prediction.of(transcript.utterance, transcript.text, transcript.raw))
-
-    on_test_start, test_step = on_validation_start, validation_step
-
-    def on_validation_end(self) -> None:
-        self.recognizer.generator.release()
-        self._clock = time.perf_counter()
-
-    def log_metrics(self, figures: Mapping[str, float]) -> None:
-        """Log figures that are the same on all ranks, against the number of updates so far.
-
-        `self.log` alone would count batches instead, and drop the validation that comes before training.
-        """
-        self.latest |= figures
-        self.log_dict(figures, logger=False, batch_size=1, rank_zero_only=True)
-        for sink in self.loggers:
-            sink.log_metrics(dict(figures), step=self.global_step)

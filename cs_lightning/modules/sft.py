@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cs_lightning.families import Audio
 from cs_lightning.modules.base import SpeechModule
-from cs_lightning.modules.groups import MicroBatch
+from cs_lightning.modules.groups import Group, MicroBatch
 from cs_lightning.modules.losses import cross_entropy
 from cs_lightning.utterance import Batch
 
@@ -14,11 +14,14 @@ from cs_lightning.utterance import Batch
 class SFTModule(SpeechModule):
     """Cross-entropy on the reference and its end token, averaged over all such tokens of an update."""
 
-    def train_on(self, batch: Batch, audio: Sequence[Audio]) -> None:
-        groups = [
+    def groups(self, batch: Batch, audio: Sequence[Audio]) -> list[Group]:
+        return [
             self.given_group(utterance, clip, [utterance.reference], not batch.filler)
             for utterance, clip in zip(batch.utterances, audio, strict=True)
         ]
+
+    def train_on(self, batch: Batch, audio: Sequence[Audio]) -> None:
+        groups = self.groups(batch, audio)
         _, tokens = self.totals(groups)
 
         def loss(part: MicroBatch) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import torch
 from lightning.pytorch import LightningModule
@@ -11,7 +11,6 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torch import Tensor
 from torch.optim import Optimizer
 
-Part = TypeVar("Part")
 Schedule = Literal["constant", "linear", "cosine"]
 
 
@@ -38,36 +37,35 @@ class OptimizerOptions(NamedTuple):
             return self.factory(weights, self.learning_rate)
         return torch.optim.AdamW(weights, self.learning_rate, weight_decay=0.0, fused=True)
 
-    def factor(self, update: int, total: float) -> float:
-        """What a peak rate is multiplied by. It depends on the update's number alone, so it resumes."""
+    def factor(self, update: int, total: float, time_spent: float = 0.0) -> float:
+        """What a peak rate is multiplied by, after that many updates and that share of a time budget."""
         if update < (warmup := self.warmup_updates):
             return (update + 1) / warmup
-        done = min(1.0, (update - warmup) / max(1, total - warmup))
+        done = min(1.0, max(time_spent, (update - warmup) / max(1, total - warmup)))
         factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
         return factors[self.schedule]
 
 
 def run_update(
     module: LightningModule,
-    parts: Sequence[Part],
-    loss: Callable[[Part], Tensor],
+    losses: Sequence[Callable[[], Tensor]],
     options: OptimizerOptions,
     factor: float,
 ) -> Outcome:
-    """Take one backward pass for each part, then one step.
+    """Take one backward pass for each loss, then one step.
 
-    `loss` gives a part's share of the whole update's loss: the shares of all parts on all ranks add up to it.
-    Every rank must have the same number of parts.
+    Each gives a share of the whole update's loss: the shares on all ranks add up to it.
+    Every rank must have the same number of them.
     """
     strategy = module.trainer.strategy
     engine = strategy.deepspeed_engine if isinstance(strategy, DeepSpeedStrategy) else None
     optimizer: Any = module.optimizers()
     total = torch.zeros((), device=module.device)
-    for index, part in enumerate(parts):
-        last = index == len(parts) - 1
+    for index, loss in enumerate(losses):
+        last = index == len(losses) - 1
         if engine:
             engine.set_gradient_accumulation_boundary(last)
-        share = loss(part)
+        share = loss()
         total += share.detach()
         # Strategies average over ranks. A non-finite loss must spoil the gradient, so that all ranks skip.
         scale = torch.where(share.isfinite(), module.trainer.world_size, torch.nan)

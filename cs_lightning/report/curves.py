@@ -16,10 +16,19 @@ WIDTH, HEIGHT = 240, 100
 _MAX_POINTS = 240
 # val/cer/cmn-eng and val/cer/eng. A reward's name can look like a language, as in train/reward/cer.
 _PER_PAIR = re.compile(r"[^/]+/(?!reward/).+/[a-z]{3}(-[a-z]{3})?")
-_STAGES = ("val", "train", "refine")
+_STAGES = ("val", "train", "refine", "replay")
 # Not validate/… or test/…, whose steps do not count updates.
 _LOGGED_BY_FIT = re.compile(rf"({'|'.join(_STAGES)})[/_]")
-_FIRST = ("val/cer", "val/mer", "train/reward", "train/accuracy", "train/margin", "train/loss", "train/kl")
+_FIRST = (
+    "val/cer",
+    "replay/cer",
+    "val/mer",
+    "train/reward",
+    "train/accuracy",
+    "train/margin",
+    "train/loss",
+    "train/kl",
+)
 
 
 class Chart(NamedTuple):

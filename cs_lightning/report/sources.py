@@ -8,6 +8,7 @@ from cs_lightning.formats.run_dir import RunDir, last_number
 from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.scoring.counts import in_order
+from cs_lightning.scoring.summaries import REPLAY_NOTE
 
 
 class Evaluation(NamedTuple):
@@ -39,10 +40,12 @@ def group_by_test_set(files: Iterable[tuple[str, list[Prediction]]]) -> list[Eva
 
 def run_evaluations(run: RunDir) -> list[Evaluation]:
     """A run's first and last validation, the current files of `validate` and `test`, then the earlier."""
-    steps, shared = run.validations(), tuple(SplitRecord.read(run.split).notes)
-    ends = {f"step {last_number(path)}": path for path in steps[:1] + steps[-1:]}
-    validations = group_by_test_set((name, read_predictions(path)) for name, path in ends.items())
-    evaluations = [Evaluation(f"Validation: {v.name}", v.systems, shared) for v in validations]
+    shared, evaluations = tuple(SplitRecord.read(run.split).notes), []
+    for title, replay, notes in (("Validation", False, shared), ("Forgetting", True, (REPLAY_NOTE,))):
+        steps = run.validations(replay)
+        ends = {f"step {last_number(path)}": path for path in steps[:1] + steps[-1:]}
+        grouped = group_by_test_set((name, read_predictions(path)) for name, path in ends.items())
+        evaluations += [Evaluation(f"{title}: {v.name}", v.systems, notes) for v in grouped]
     for earlier, test, path in run.evaluations():
         title = (f"Test: {test}" if test else "Validation") + (f" (earlier {earlier})" if earlier else "")
         systems = {path.stem: in_order(read_predictions(path))}

@@ -19,6 +19,7 @@ class EncoderCache:
     Nothing is evicted: epochs visit every clip in turn, so eviction would only lose the next one needed.
     The key is the audio itself, so augmented audio is never mistaken for its original.
     The output of an encoder that trains would go stale, so its clips are passed on as `AudioInput`s.
+    So are those whose padding is reused, which cost little to encode again.
     """
 
     def __init__(self, family: Family, max_bytes: int = 0) -> None:
@@ -28,7 +29,7 @@ class EncoderCache:
 
     @torch.no_grad()
     def __call__(self, waveforms: Sequence[Waveform]) -> list[Audio]:
-        if self.family.trains_encoder:
+        if self.family.trains_encoder or self.family.template:
             return [self._input(self._padded(waveform)) for waveform in waveforms]
         device = self.family.device
         keys = [hashlib.sha256(np.ascontiguousarray(waveform).data).digest() for waveform in waveforms]

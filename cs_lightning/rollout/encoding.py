@@ -17,9 +17,9 @@ _GPU_CLIPS = 16
 def encode(family: Family, waveforms: Sequence[Waveform]) -> list[Tensor]:
     """Each clip's states, in the type that the decoder runs in. Clips of like lengths run together."""
     run, again = family.encode, family.checkpoints_activations and torch.is_grad_enabled()
-    # On a CPU one clip fills the cores, and its output is then the same to the bit in any batch.
+    # On a CPU one padded clip fills the cores, and its output is then the same to the bit in any batch.
     # With activation checkpointing, only one clip's activations are ever held.
-    size = 1 if again or family.device.type == "cpu" else _GPU_CLIPS
+    size = 1 if again or (family.device.type == "cpu" and not family.template) else _GPU_CLIPS
     if again:
         run = partial(checkpoint, family.encode, use_reentrant=False)
     order = sorted(range(len(waveforms)), key=lambda index: len(waveforms[index]))

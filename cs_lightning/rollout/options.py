@@ -29,6 +29,7 @@ class DecodingOptions(msgspec.Struct, frozen=True):
         language: The language that was set for all pairs, if one was.
         instructions: The name of a plugin's class, if `template` does not give its prompts. `requests` then
             holds each pair's, as (pair, instruction, draft).
+        reuse_padding, redecode_loops: As in `SpeechModule`.
     """
 
     template: str = Instructions().template
@@ -42,6 +43,8 @@ class DecodingOptions(msgspec.Struct, frozen=True):
     language: str | None = None
     instructions: str | None = None
     requests: dict[str, tuple[str, str, str | None]] = {}
+    reuse_padding: bool = False
+    redecode_loops: bool = False
 
     def family_plugin(self, given: Family | str | None) -> Family | None:
         """The plugin that a user gave, or named; it then gets the stored arguments."""

@@ -87,8 +87,10 @@ class PackedRow:
         mask[:, len(prompt.tokens) :].masked_fill_(hidden, -torch.inf)
         return mask
 
-    def split(self, spec: AttentionSpec, states: Tensor) -> Sequence[Tensor]:
-        """Each prompt's part of the keys or values."""
+    def split(self, spec: AttentionSpec, states: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+        """Each prompt's part of the keys or values. Those of reused padding come split already."""
+        if not isinstance(states, Tensor):
+            return states
         return states.split([len(p.audio) for _, p in self.prompts] if spec.cross else self._lengths, 2)
 
     def __call__(self, spec: AttentionSpec, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

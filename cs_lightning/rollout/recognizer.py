@@ -13,10 +13,12 @@ from cs_lightning.audio.segmentation import Segmenter, cut_at_pauses, cut_in_two
 from cs_lightning.errors import UserError
 from cs_lightning.families import Family, Prompt
 from cs_lightning.instructions import Instructions
-from cs_lightning.prediction import Completion
+from cs_lightning.prediction import Completion, Prediction
 from cs_lightning.rollout.encoder_cache import EncoderCache
 from cs_lightning.rollout.generation import SequenceState, TokenGenerator
+from cs_lightning.rollout.loops import decode_again, ends_in_loop, loops
 from cs_lightning.rollout.options import MAX_NEW_TOKENS, DecodingOptions, StoredInstructions
+from cs_lightning.rollout.padding import ReusedPadding
 from cs_lightning.text.markup import remove_markup
 from cs_lightning.text.pairs import Pair
 from cs_lightning.text.transcript import extract_transcript, is_well_formed
@@ -26,7 +28,6 @@ SILENCE = 1e-4  # -80 dB. Models invent speech in a window that holds none.
 SPARE_TOKENS = 16  # On top of a limit for each second.
 HEADROOM = 1.25  # A transcript may be this much longer than the references suggest.
 SPLIT_FROM_SECONDS = 6.0  # No shorter window holds more speech than a model has tokens for.
-_LOOP_REPEATS, _LOOP_TOKENS = 3, 16
 
 
 class Segment(NamedTuple):
@@ -48,6 +49,14 @@ class Transcript:
     @property
     def text(self) -> str:
         return " ".join(filter(None, (segment.completion.transcript for segment in self.segments)))
+
+    @property
+    def looped(self) -> bool:
+        return any(segment.completion.looped for segment in self.segments)
+
+    def prediction(self) -> Prediction:
+        made = Prediction.of(self.utterance, self.text, self.raw)
+        return made._replace(error=self.error, looped=self.looped)
 
     @property
     def raw(self) -> str:
@@ -89,6 +98,7 @@ class Recognizer:
         self.tagged = self.instructions.tagged and family.follows_instructions
         self.encoder = EncoderCache(family, encoder_cache_bytes)
         self.generator = TokenGenerator(family, max_cache_tokens, cuda_graphs=cuda_graphs)
+        self.padding = ReusedPadding(self.generator, options.reuse_padding)
         self.max_seconds = min(options.max_seconds, family.max_seconds)
         self.segmenter = segmenter or partial(cut_at_pauses, max_seconds=self.max_seconds)
         trained = {Pair.parse(pair): code for pair, code in (options.languages or {}).items() if code}
@@ -161,29 +171,42 @@ class Recognizer:
         """The greedy transcript of each clip that the model accepts whole. Silence gives an empty one.
 
         It has several segments where the clip holds more speech than one completion has tokens for.
+        With `redecode_loops`, a long clip that loops is halved too, and a short one is sampled.
         """
         results = [[Segment(0.0, len(w) / SAMPLE_RATE, Completion((), "", ""))] for w in waveforms]
         spoken = [index for index, w in enumerate(waveforms) if np.abs(w).max(initial=0) >= SILENCE]
-        samples = self._greedy([waveforms[index] for index in spoken], [pairs[index] for index in spoken])
-        halves: list[tuple[int, Waveform]] = []
-        for index, sample in zip(spoken, samples, strict=True):
-            window = results[index].pop()
+        clips, requests = (
+            [waveforms[i] for i in spoken],
+            [self.instructions.evaluation(pairs[i]) for i in spoken],
+        )
+        self.padding.before_decoding(clips, requests)
+        prompts = list(map(self.family.prompt, self.encoder(clips), requests))
+        samples = self._greedy(prompts, list(map(self.limit, clips)))
+        looping = [n for n, s in enumerate(samples) if self.options.redecode_loops and loops(self.family, s)]
+        short = [n for n in looping if len(clips[n]) < SPLIT_FROM_SECONDS * SAMPLE_RATE]
+        again = decode_again(self.generator, [prompts[n] for n in short], [samples[n] for n in short])
+        sampled = dict(zip(short, again, strict=True))
+        halves: list[tuple[int, Waveform, bool]] = []
+        for n, (index, sample) in enumerate(zip(spoken, samples, strict=True)):
+            window, looped = results[index].pop(), n in looping
             full = len(sample.tokens) >= min(self._room(sample.prompt_length), MAX_NEW_TOKENS)
-            if full and _is_cut(sample) and window.end >= SPLIT_FROM_SECONDS:
-                halves += [(index, half) for half in cut_in_two(waveforms[index])]
+            if (looped or (full and _is_cut(sample))) and window.end >= SPLIT_FROM_SECONDS:
+                halves += [(index, half, looped) for half in cut_in_two(waveforms[index])]
             else:
-                results[index].append(window._replace(completion=self.to_completion(sample)))
+                completion = self.to_completion(sampled.get(n, sample))._replace(looped=looped)
+                results[index].append(window._replace(completion=completion))
         if halves:
-            again = self.decode_windows([half for _, half in halves], [pairs[index] for index, _ in halves])
-            for (index, _), segments in zip(halves, again, strict=True):
+            decoded = self.decode_windows([half[1] for half in halves], [pairs[half[0]] for half in halves])
+            for (index, _, looped), segments in zip(halves, decoded, strict=True):
+                if looped:
+                    segments = [s._replace(completion=s.completion._replace(looped=True)) for s in segments]
                 _extend(results[index], segments)
         return results
 
-    def _greedy(self, waveforms: Sequence[Waveform], pairs: Sequence[Pair]) -> list[SequenceState]:
+    def _greedy(self, prompts: Sequence[Prompt], limits: Sequence[int]) -> list[SequenceState]:
         """The limit for each second only stops loops: other output that reaches it gets the full limit."""
-        requests, most = map(self.instructions.evaluation, pairs), self.options.max_new_tokens
-        prompts = list(map(self.family.prompt, self.encoder(waveforms), requests))
-        samples = [sample for (sample,) in self.generator(prompts, list(map(self.limit, waveforms)))]
+        most = self.options.max_new_tokens
+        samples = [sample for (sample,) in self.generator(prompts, limits)]
         rooms = [min(most, self._room(sample.prompt_length)) for sample in samples]
         cut = [i for i, sample in enumerate(samples) if _is_cut(sample) and sample.limit < rooms[i]]
         for index, (longer,) in zip(cut, self.generator([prompts[i] for i in cut], most), strict=True):
@@ -193,15 +216,6 @@ class Recognizer:
 
     def _room(self, prompt_length: int) -> int:
         return self.family.max_positions - prompt_length
-
-
-def ends_in_loop(tokens: Sequence[int]) -> bool:
-    """Whether the last tokens are one phrase over and over, so that more of them would add nothing."""
-    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
-        tail = tokens[-max(_LOOP_REPEATS * period, _LOOP_TOKENS) :]
-        if len(tail) >= _LOOP_TOKENS and tail[period:] == tail[:-period]:
-            return True
-    return False
 
 
 def _is_cut(sample: SequenceState) -> bool:

@@ -21,18 +21,22 @@ from cs_lightning.formats.run_dir import RunDir, step_name
 from cs_lightning.rollout.options import DecodingOptions
 from cs_lightning.support.files import write_atomically
 
-FORMAT_VERSION = 2  # The newest. A run with a frozen encoder still writes version 1.
+FORMAT_VERSION = 3  # The newest. A run writes the lowest that holds it.
 STATE = "state.json"
 SHARD_BYTES = 2 << 30
 
 
 class TrainingPosition(msgspec.Struct):
-    """`updates` and `batches` count over the run; `next_batch` counts within `epoch`."""
+    """`updates` and `batches` count over the run; `next_batch` counts within `epoch`.
+
+    `seconds` is the time spent on updates, without validating and saving.
+    """
 
     updates: int = 0
     batches: int = 0
     epoch: int = 0
     next_batch: int = msgspec.field(default=0, name="position")
+    seconds: float = 0.0
 
 
 class State(msgspec.Struct, kw_only=True):
@@ -43,6 +47,8 @@ class State(msgspec.Struct, kw_only=True):
         base_fingerprint: Tells whether `base` still holds the same weights.
         adapter: The fields of `Adapters`, if there are any. Other tensors replace the base's own.
         encoder: How the encoder trained.
+        base_share: The share of the base's weights in the model. The stored tensors are those that train.
+        new_tokens: The texts that took over those ids of the base's vocabulary.
         scores: Validation figures, where this step was validated. `scores[monitor]` picks the best.
         tensor_counts: How many tensors of each kind were written, to tell a partial copy.
     """
@@ -55,12 +61,18 @@ class State(msgspec.Struct, kw_only=True):
     dtype: str
     adapter: dict[str, Any] | None
     encoder: str = "frozen"
+    base_share: float = 0.0
+    new_tokens: dict[str, int] = {}
     decoding: DecodingOptions = msgspec.field(name="wording")
     position: TrainingPosition = msgspec.field(name="progress")
     monitor: str
     scores: dict[str, float] = {}
     tensor_counts: dict[str, int] = {}
     split: SplitRecord = msgspec.field(default_factory=SplitRecord)
+
+    @property
+    def needed_version(self) -> int:
+        return 3 if self.base_share or self.new_tokens else 1 if self.encoder == "frozen" else 2
 
 
 def read_versioned(path: Path, kind: type[Any], newest: int) -> Any:
@@ -82,7 +94,7 @@ class Checkpoint(NamedTuple):
         return cls(folder, read_versioned(folder / STATE, State, FORMAT_VERSION))
 
     def tensors(self, kind: str) -> dict[str, Callable[[], Tensor]]:
-        """A reader for each tensor of the "weights" or of the "optimizer"."""
+        """A reader for each tensor of the "weights", the "optimizer" or the padding's "template"."""
         try:
             files = [safe_open(path, "pt") for path in sorted(self.folder.glob(f"{kind}-*.safetensors"))]
         except SafetensorError as error:
@@ -144,12 +156,12 @@ def write_checkpoint(run: Path, state: State, **kinds: Iterable[tuple[str, Tenso
 
 
 def prune(run: Path) -> None:
-    """Keep the latest and the best. Only the latest needs its optimizer state."""
+    """Keep the latest and the best. Only the latest needs what resuming reads."""
     found = checkpoints(run)
     keep = best(found)
     for checkpoint in found[:-1]:
         if checkpoint is keep:
-            for path in checkpoint.folder.glob("optimizer-*"):
+            for path in (*checkpoint.folder.glob("optimizer-*"), *checkpoint.folder.glob("template-*")):
                 path.unlink()
         else:
             shutil.rmtree(checkpoint.folder.rename(checkpoint.folder.with_name(f".{checkpoint.folder.name}")))

@@ -21,6 +21,7 @@ from cs_lightning.saving.metadata import METADATA, Metadata, Stage, read_metadat
 from cs_lightning.saving.pretrained import ModelSource, apply_checkpoint, load_family, resolve_model
 from cs_lightning.scoring.layout import TITLES, markdown_table, percent
 from cs_lightning.scoring.scores import score
+from cs_lightning.scoring.summaries import REPLAY_NOTE, mark_notes
 from cs_lightning.text.pairs import Pair
 
 
@@ -100,11 +101,18 @@ def _public_name(pretrained: str) -> str:
     return Path(pretrained).name if Path(pretrained).is_absolute() else pretrained
 
 
+def _stage(checkpoint: Checkpoint) -> Stage:
+    s, run = checkpoint.state, RunDir(checkpoint.folder.parents[1])
+    start, end = run.validation(0, replay=True), run.validation(s.position.updates)
+    before = score(read_predictions(start))["overall"]["cer"] if start.exists() else None
+    notes = s.split.notes + (
+        mark_notes(score(read_predictions(end))["automatic_marks"]) if end.exists() else []
+    )
+    return Stage(s.method, s.position.updates, s.adapter, s.scores, notes, s.encoder, before)
+
+
 def _metadata(source: ModelSource, base: str) -> Metadata:
-    states = [checkpoint.state for checkpoint in source.stages]
-    stages = [
-        Stage(s.method, s.position.updates, s.adapter, s.scores, s.split.notes, s.encoder) for s in states
-    ]
+    stages = list(map(_stage, source.stages))
     if earlier := read_metadata(source.folder):
         base, stages = earlier.base, earlier.stages + stages
     return Metadata(cs_lightning=version("cs-lightning"), base=base, stages=stages, decoding=source.options)
@@ -134,5 +142,8 @@ def _card(metadata: Metadata, recognizer: Recognizer, adapter: bool, pairs: list
         max_new_tokens=min(metadata.decoding.max_new_tokens, family.max_positions - len(prompt.tokens)),
         prompt=family.tokenizer.decode(prompt.tokens),
         instructed=family.follows_instructions,
+        replay=[percent(metadata.stages[-1].replay_before), percent(scores["replay/cer"]), REPLAY_NOTE]
+        if "replay/cer" in scores
+        else None,
         table=markdown_table(table) if scores else None,
     )

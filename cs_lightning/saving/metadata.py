@@ -12,7 +12,7 @@ METADATA = "cs_lightning.json"
 
 
 class Stage(msgspec.Struct):
-    """One round of training behind an export."""
+    """One round of training behind an export. `replay_before` is the starting model's `replay/cer`."""
 
     method: str
     updates: int
@@ -20,6 +20,7 @@ class Stage(msgspec.Struct):
     scores: dict[str, float]
     notes: list[str] = []
     encoder: str = "frozen"
+    replay_before: float | None = None
 
 
 class Metadata(msgspec.Struct, kw_only=True):

@@ -15,6 +15,7 @@ from cs_lightning.errors import UserError
 from cs_lightning.families import Family, Meralion2, Phi4Multimodal, Qwen2Audio, Qwen3ASR, Whisper
 from cs_lightning.families.adapters import Adapters
 from cs_lightning.families.base import SIDE_FILES
+from cs_lightning.families.blending import blended
 from cs_lightning.instructions import Instructions
 from cs_lightning.rollout.options import DecodingOptions
 from cs_lightning.rollout.recognizer import Recognizer
@@ -42,15 +43,17 @@ class ModelSource(NamedTuple):
 
     @property
     def options(self) -> DecodingOptions:
-        """How a run or an export decoded in validation. Any other model has the defaults."""
+        """How a run or an export decoded in validation. Any other model gets all that helps."""
         trained = self.stages[-1].state if self.stages else read_metadata(self.folder)
-        return trained.decoding if trained else DecodingOptions()
+        return trained.decoding if trained else DecodingOptions(reuse_padding=True, redecode_loops=True)
 
     def options_for(self, family: Family) -> DecodingOptions:
         """`options`, migrated for the pairs that the model was validated on."""
         metadata = read_metadata(self.folder)
         last = self.stages[-1].state if self.stages else metadata.stages[-1] if metadata else None
-        names = [name.removeprefix("val/cer/") for name in (last.scores if last else ()) if "/cer/" in name]
+        names = [
+            name.removeprefix("val/cer/") for name in (last.scores if last else ()) if "val/cer/" in name
+        ]
         return self.options.migrated(family, sorted(map(Pair.parse, names)))
 
     def fingerprint(self) -> str:
@@ -172,10 +175,12 @@ def load_recognizer(
 @torch.no_grad()
 def apply_checkpoint(family: Family, checkpoint: Checkpoint) -> Adapters | None:
     """Put a checkpoint's weights into its base. Returns the adapter, unmerged, if they hold one."""
+    if checkpoint.state.new_tokens:
+        family.add_tokens(checkpoint.state.new_tokens)
     adapter = None if checkpoint.state.adapter is None else Adapters(**checkpoint.state.adapter)
     if adapter:
         adapter.apply(family)
     weights = dict(family.model.named_parameters())
     for name, read in checkpoint.tensors("weights").items():
-        weights[name].copy_(read())
+        weights[name].copy_(blended(name, read(), weights[name], checkpoint.state.base_share))
     return adapter

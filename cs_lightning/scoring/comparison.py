@@ -10,8 +10,8 @@ from cs_lightning.formats.prediction_columns import require_ids
 from cs_lightning.prediction import Prediction
 from cs_lightning.scoring import bootstrap
 from cs_lightning.scoring.bootstrap import Estimate, Floats
-from cs_lightning.scoring.counts import Counts, count, folded, in_order, rate_terms
-from cs_lightning.scoring.scores import Block, failed, rows_by_pair, signature
+from cs_lightning.scoring.counts import Counts, count, folded, in_order, rate_terms, with_marks
+from cs_lightning.scoring.scores import Block, automatically_marked, failed, rows_by_pair, signature
 from cs_lightning.text.normalize import mixed_units
 
 
@@ -45,11 +45,14 @@ def _matched(systems: Sequence[System]) -> list[list[list[Prediction]]]:
         _require_same_test_set(*files[0], name, run)
     shared = []
     for versions in zip(*(run for _, run in files), strict=True):
-        marked = next((p for p in versions if p.embedded is not None), versions[0])
+        marked = next((p for p in versions if p.embedded is not None and not p.automatic_marks), None)
         speaker = next((p.speaker for p in versions if p.speaker is not None), None)
-        shared.append(marked._replace(speaker=speaker))
+        unmarked = versions[0]._replace(embedded=None, automatic_marks=False)
+        shared.append((marked or unmarked)._replace(speaker=speaker))
+    shared = with_marks(shared)
     runs = (
-        [s._replace(hypothesis=p.hypothesis) for s, p in zip(shared, run, strict=True)] for _, run in files
+        [s._replace(hypothesis=p.hypothesis, looped=p.looped) for s, p in zip(shared, run, strict=True)]
+        for _, run in files
     )
     return [[next(runs) for _ in system.runs] for system in systems]
 
@@ -98,6 +101,7 @@ def compare(systems: Sequence[System], metric: str = "cer", folding: bool = Fals
         "speakers": bootstrap.speaker_count(speakers),
         "systems": blocks,
         "normalization": signature(folding),
+        "automatic_marks": automatically_marked(runs[0]),
     }
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cs_lightning.prediction import Prediction
 from cs_lightning.text.alignment import EMBEDDED, MATRIX, Alignment, align_utterance
+from cs_lightning.text.automatic_marks import automatic_marks
 from cs_lightning.text.edits import edit_counts, edit_kinds
 from cs_lightning.text.failures import Failures, diagnose
 from cs_lightning.text.folding import fold
@@ -31,8 +32,20 @@ _UNLABELLED = (0,) * (len(_COLUMNS) - _COLUMNS.index("labelled"))
 
 
 def in_order(predictions: Iterable[Prediction]) -> list[Prediction]:
-    """Sorted by id, so that intervals do not depend on the order of a file's rows."""
-    return sorted(predictions, key=attrgetter("id"))
+    """Sorted by id, so that intervals do not depend on the order of a file's rows, and `with_marks`."""
+    return with_marks(sorted(predictions, key=attrgetter("id")))
+
+
+def with_automatic_marks(p: Prediction) -> Prediction:
+    """The prediction itself, if it has marks or none can be made."""
+    marks = automatic_marks(p.reference, p.pair) if p.embedded is None else None
+    return p if marks is None else p._replace(embedded=marks, automatic_marks=True)
+
+
+def with_marks(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Automatic marks for each pair that has none of its own in any row."""
+    marked = {prediction.pair for prediction in predictions if prediction.embedded is not None}
+    return [p if p.pair in marked else with_automatic_marks(p) for p in predictions]
 
 
 def folded(prediction: Prediction) -> Prediction:
@@ -46,7 +59,7 @@ def assess(prediction: Prediction) -> tuple[Alignment, Failures, tuple[int, ...]
     pair = prediction.pair
     alignment = align_utterance(prediction.reference, prediction.hypothesis, pair, prediction.embedded)
     reference, hypothesis, edits, labels, blamed = alignment
-    failures = diagnose(alignment, prediction.hypothesis, pair)
+    failures = diagnose(alignment, prediction.hypothesis, pair, prediction.looped)
     kinds = edit_kinds(edits)
     mixed = kinds.count("replace"), kinds.count("delete"), kinds.count("insert"), len(reference.mixed)
     spaced = reference.words is reference.mixed and hypothesis.words is hypothesis.mixed

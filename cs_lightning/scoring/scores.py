@@ -43,6 +43,10 @@ def score(predictions: Iterable[Prediction], folding: bool = False) -> Block:
     return summarise(ordered, count(ordered), folding)
 
 
+def automatically_marked(predictions: Iterable[Prediction]) -> list[str]:
+    return sorted(map(str, {p.pair for p in predictions if p.automatic_marks}))
+
+
 def rows_by_pair(predictions: Sequence[Prediction]) -> dict[Pair, Integers]:
     """The positions of each pair's utterances."""
     rows: dict[Pair, list[int]] = {}
@@ -73,6 +77,7 @@ def summarise(predictions: Sequence[Prediction], counts: Counts, folding: bool =
         "pair_mean": _figures(named, bootstrap.mean_of(estimates)),
         "languages": _languages(counts, pairs, speakers),
         "normalization": signature(folding),
+        "automatic_marks": automatically_marked(predictions),
         "cer_if_folded": None if folding else _cer_if_folded(predictions, counts, pairs),
         "failed": failed(predictions),
     }

@@ -16,6 +16,10 @@ from cs_lightning.support.console import one_line
 
 _EXCERPT = 300
 _NAMED_IDS = 20
+REPLAY_NOTE = (
+    "Forgetting is measured on held-out replay speech. "
+    "Where that has no text, the starting model's transcript is the reference."
+)
 
 
 def interval_note(speakers: int) -> str:
@@ -46,6 +50,11 @@ def _system_failure_notes(comparison: Block) -> list[str]:
     return [note for s in comparison["systems"] for note in _failure_notes(s["failed"], f"{s['name']}: ")]
 
 
+def mark_notes(pairs: list[str]) -> list[str]:
+    marks = f"The embedded words of {', '.join(pairs)} are marked automatically, from word frequencies"
+    return [f"{marks}, so PIER, translation and omission are estimates."] if pairs else []
+
+
 def notes(scores: Block) -> list[str]:
     """What a reader must know before quoting these scores."""
     overall = scores["overall"]
@@ -60,6 +69,7 @@ def notes(scores: Block) -> list[str]:
             f"PIER, translation and omission leave out {sum(unmarked.values()):,} "
             f"utterances of {', '.join(unmarked)}: one script, and no marks on the embedded words."
         )
+    lines += mark_notes(scores["automatic_marks"])
     if scores["cer_if_folded"] is not None:
         lines.append(
             f"With --fold (traditional Chinese, variants of Arabic script), CER would be "
@@ -171,6 +181,7 @@ def describe_comparison(comparison: Block) -> str:
     for system in others:
         sections += _against_baseline(system, baseline["name"], comparison["metric"])
     lines = _system_failure_notes(comparison) + ([interval_note(comparison["speakers"])] if others else [])
+    lines += mark_notes(comparison["automatic_marks"])
     if any(len(system["files"]) > 1 for system in comparison["systems"]):
         lines.append(
             "± is the sample deviation over seeds. Intervals and p cover the test set, not new seeds."

@@ -127,12 +127,16 @@ def _loss(alignment: Alignment, labels: str, pair: Pair) -> tuple[bool, bool, st
     return translation, omission, language if translation or omission else None
 
 
-def diagnose(alignment: Alignment, hypothesis: str, pair: Pair) -> Failures:
-    """The failure modes of an aligned utterance. `hypothesis` is its text before normalising."""
+def diagnose(alignment: Alignment, hypothesis: str, pair: Pair, looped: bool = False) -> Failures:
+    """The failure modes of an aligned utterance. `hypothesis` is its text before normalising.
+
+    `looped` says that an earlier try at it looped.
+    """
     reference, answer, edits, labels, _ = alignment
     wrong_script = bool(foreign_letters(hypothesis, pair))
-    hallucination = bool(edits) and (
-        _has_inserted_run(edits) or (_loops(answer.characters) and not _loops(reference.characters))
+    hallucination = looped or (
+        bool(edits)
+        and (_has_inserted_run(edits) or (_loops(answer.characters) and not _loops(reference.characters)))
     )
     if labels is None:
         return Failures(None, None, hallucination, wrong_script, None)
@@ -141,6 +145,8 @@ def diagnose(alignment: Alignment, hypothesis: str, pair: Pair) -> Failures:
     return Failures(translation if told else None, omission, hallucination, wrong_script, lost)
 
 
-def failure_modes(reference: str, hypothesis: str, pair: Pair, embedded: Marks | None = None) -> Failures:
+def failure_modes(
+    reference: str, hypothesis: str, pair: Pair, embedded: Marks | None = None, looped: bool = False
+) -> Failures:
     """Align two texts and name the failure modes."""
-    return diagnose(align_utterance(reference, hypothesis, pair, embedded), hypothesis, pair)
+    return diagnose(align_utterance(reference, hypothesis, pair, embedded), hypothesis, pair, looped)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import stored_row
 from cs_lightning.rollout.recognizer import Transcript
 from cs_lightning.support.console import one_line
@@ -18,15 +17,13 @@ def as_text(transcript: Transcript, named: bool) -> str:
 
 def as_jsonl(transcript: Transcript, referenced: bool) -> str:
     """A row of a predictions file. Where the data is not `referenced`, `score` needs `--references`."""
-    row = stored_row(Prediction.of(transcript.utterance, transcript.text, transcript.raw))
+    row = stored_row(transcript.prediction())
     if not referenced:
         del row["reference"]
     if len(transcript.segments) > 1:
         row["segments"] = [
             {"start": s.start, "end": s.end, "text": s.completion.transcript} for s in transcript.segments
         ]
-    if transcript.error:
-        row["error"] = transcript.error
     return msgspec.json.encode(row).decode() + "\n"
 
 

@@ -25,7 +25,8 @@ class WindowJournal:
         self._path, self._recognizer, self._earlier = path, recognizer, dict[str, list[Segment]]()
         family = recognizer.family
         model = source.fingerprint(), type(family).__qualname__, family.dtype
-        self._settings = *model, recognizer.options.max_new_tokens, recognizer.options.max_tokens_per_second
+        options = recognizer.options
+        self._settings = *model, options.max_new_tokens, options.max_tokens_per_second, options.redecode_loops
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with suppress(msgspec.DecodeError, UnicodeDecodeError):  # A kill may have torn the last line.
                 self._earlier.update([_decode(line)])

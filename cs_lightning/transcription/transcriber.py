@@ -39,6 +39,8 @@ class Transcriber:
         family: A family plugin, or its import path, which gets the arguments that it was trained with.
         language: What Whisper and Qwen3-ASR are told. By default the run's, or the matrix language.
         instructions: The prompts, or a plugin's import path. By default those that the run stored.
+        reuse_padding: Compute Whisper's padding once, if a check agrees. By default as in the run, or on.
+        redecode_loops: Decode a window that loops again. By default as in the run, or on.
     """
 
     def __init__(
@@ -52,9 +54,12 @@ class Transcriber:
         family: Family | str | None = None,
         language: str | None = None,
         instructions: Instructions | str | None = None,
+        reuse_padding: bool | None = None,
+        redecode_loops: bool | None = None,
     ) -> None:
         require_range("", 1, batch_size=batch_size, max_new_tokens=max_new_tokens, max_seconds=max_seconds)
         given = {"max_new_tokens": max_new_tokens, "max_seconds": max_seconds, "language": language}
+        given |= {"reuse_padding": reuse_padding, "redecode_loops": redecode_loops}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         if max_new_tokens:
             changes["max_tokens_per_second"] = None

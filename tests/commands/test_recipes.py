@@ -55,13 +55,14 @@ def seven_b(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_every_recipe_uses_zero2_and_takes_the_overlays(recipe):
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "whisper.yaml"])
+def test_every_papers_recipe_uses_zero2_and_takes_the_overlays(recipe):
     for overlays in ([], ["one_gpu.yaml"]):
         trainer = build(recipe, *overlays).trainer
         assert isinstance(trainer.strategy, Zero2Strategy) and trainer.precision == "bf16-mixed"
         assert trainer.strategy.config["zero_optimization"]["stage"] == 2
     demo = build(recipe, "demo.yaml")
+    assert not demo.model.decoding.redecode_loops and demo.model.tuning.encoder == "frozen"
     assert (
         demo.model.pretrained == "openai/whisper-tiny" and type(demo.datamodule).__name__ == "DemoDataModule"
     )

@@ -12,8 +12,9 @@ from cs_lightning.errors import UserError
 from cs_lightning.families import Whisper
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.rollout.generation import SequenceState
+from cs_lightning.rollout.loops import ends_in_loop
 from cs_lightning.rollout.options import DecodingOptions
-from cs_lightning.rollout.recognizer import Recognizer, ends_in_loop
+from cs_lightning.rollout.recognizer import Recognizer
 from cs_lightning.saving.checkpoint import checkpoints
 from cs_lightning.saving.pretrained import load_family, resolve_model
 from cs_lightning.text.pairs import Pair

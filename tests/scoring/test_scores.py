@@ -13,7 +13,8 @@ from cs_lightning.scoring import bootstrap
 from cs_lightning.scoring.scores import score
 from cs_lightning.text.pairs import Pair
 
-CHINESE, GERMAN = Pair("cmn", "eng"), Pair("deu", "eng")
+# Nothing can mark the words of the second: it has one script, and there is no word list of Sorbian.
+CHINESE, GERMAN = Pair("cmn", "eng"), Pair("deu", "hsb")
 ROWS = [
     Prediction("a", CHINESE, "我的 app 坏了", "我的应用坏了"),  # 3 of 7 letters, 2 of 5 units
     Prediction("b", CHINESE, "好 ok", "好 OK!"),  # 0 of 3, 0 of 2
@@ -48,7 +49,7 @@ def test_a_hand_worked_corpus():
     ]
     assert scores["pair_mean"]["pier"] == overall["pier"] == chinese["pier"] == 2 / 2
     languages = {code: (block["mer"], block["translation"]) for code, block in scores["languages"].items()}
-    assert languages == {"cmn": (0, 0), "deu": (None, None), "eng": (1, 1 / 2)}
+    assert languages == {"cmn": (0, 0), "deu": (None, None), "hsb": (None, None), "eng": (1, 1 / 2)}
 
 
 def test_row_order_changes_nothing():
@@ -66,7 +67,7 @@ def test_only_empty_references_give_null():
 
 def test_one_utterance_has_no_interval_but_stays_in_the_mean_over_pairs():
     scores = score([ROWS[1], ROWS[1]._replace(id="e"), ROWS[3]])
-    assert scores["pairs"]["deu-eng"]["intervals"]["cer"] is None
+    assert scores["pairs"]["deu-hsb"]["intervals"]["cer"] is None
     assert scores["pair_mean"]["intervals"]["cer"] == pytest.approx([2 / 7, 2 / 7])
 
 
@@ -133,4 +134,4 @@ def test_the_text_says_what_was_left_out(tmp_path, capsys):
     assert main(["score", str(tmp_path / "p.jsonl")]) == 0
     output = capsys.readouterr().out
     assert "52.94" in output
-    assert "of deu-eng: one script" in output
+    assert "of deu-hsb: one script" in output

@@ -181,7 +181,9 @@ def test_a_partial_copy_and_a_newer_format_are_named(tmp_path, monkeypatch):
     with pytest.raises(stored.UserError, match="lacks some of its weights"):
         checkpoint.tensors("weights")
     state = checkpoint.folder / "state.json"
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"format_version": 3}))
+    state.write_text(
+        json.dumps(json.loads(state.read_text()) | {"format_version": stored.FORMAT_VERSION + 1})
+    )
     with pytest.raises(stored.UserError, match="newer cs-lightning"):
         stored.checkpoints(tmp_path)
 

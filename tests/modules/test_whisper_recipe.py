@@ -1,0 +1,202 @@
+"""whisper.yaml on a small random Whisper: its budget, blend, new tokens, time tokens and resuming."""
+
+import json
+import time
+
+import pytest
+import torch
+import transformers as hf
+
+from cs_lightning import Transcriber
+from cs_lightning.corpora import read_utterances, write_manifest
+from cs_lightning.modules import WhisperSFTModule
+from cs_lightning.prediction_files import read_predictions
+from cs_lightning.rollout import padding
+from cs_lightning.saving.checkpoint import checkpoints
+from cs_lightning.saving.pretrained import load_family, resolve_model
+from cs_lightning.text.pairs import Pair
+from tests.launching import DDP, ZERO, lora, on_two_ranks
+from tests.run_files import final_weights, largest_difference, logged
+
+MALAYALAM = ["ഇത് ഒരു നല്ല idea ആണ്", "അത് നല്ല ഒരു plan അല്ല", "നാളെ meeting ഉണ്ട് എന്ന് പറഞ്ഞു"]
+
+
+def interrupt(update):
+    return [
+        "--trainer.callbacks",
+        json.dumps([{"class_path": "tests.plugins.Interrupt", "init_args": {"update": update}}]),
+    ]
+
+
+@pytest.fixture(scope="module")
+def malayalam(manifests, tmp_path_factory):
+    folder, options = tmp_path_factory.mktemp("malayalam"), ["--model.language", "hi"]
+    for split in ("train", "val"):
+        rows = enumerate(read_utterances(manifests / f"{split}.jsonl"))
+        changes = {"pair": Pair("mal", "eng"), "embedded": None}
+        made = [u._replace(reference=f"{MALAYALAM[n % 3]} {split}{n} " * 3, **changes) for n, u in rows]
+        write_manifest(folder / f"{split}.jsonl", made)
+        options += [f"--data.{split}", folder / f"{split}.jsonl"]
+    return options
+
+
+def test_it_needs_no_length_and_validates_seldom(whisper_fit, run_cli, tmp_path, capsys):
+    assert run_cli(*whisper_fit(tmp_path, "--data.batch_size", 7, "--model.learning_rate", "auto")) == 0
+    rates = logged(tmp_path, "train/learning_rate")
+    assert len(rates) == 36 and 0 < rates[36] < 0.05 * max(rates.values())
+    assert list(logged(tmp_path, "val/cer")) == [0, 36]
+    assert "Forgetting was not measured" in capsys.readouterr().out
+
+
+def test_a_time_budget_counts_updates_alone_and_ends_the_schedule(
+    whisper_fit, run_cli, tmp_path, monkeypatch
+):
+    now = [0.0]
+
+    def taking(seconds, method):
+        def slow(*arguments):
+            now[0] += seconds
+            return method(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(WhisperSFTModule, "train_on", taking(10, WhisperSFTModule.train_on))
+    monkeypatch.setattr(WhisperSFTModule, "validation_step", taking(500, WhisperSFTModule.validation_step))
+    options = [
+        "--trainer.max_time",
+        "00:00:01:05",
+        "--model.warmup_updates",
+        0,
+        "--trainer.val_check_interval",
+        2,
+    ]
+    for update in (3, 6):
+        with pytest.raises(SystemExit, match="143"):
+            run_cli(*whisper_fit(tmp_path, *options, *interrupt(update)))
+    assert run_cli(*whisper_fit(tmp_path, *options)) == 0
+
+    expected = {n + 1: 1e-3 * (1 - 10 * n / 65) for n in range(6)}
+    assert logged(tmp_path, "train/learning_rate") == pytest.approx(expected)
+    assert (tmp_path / "finished").exists() and "val/cer" in checkpoints(tmp_path)[-1].state.scores
+
+
+def test_a_stopped_run_resumes_with_its_template_and_tokens(
+    whisper_fit, run_cli, malayalam, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(padding, "REFRESH_BATCHES", 4)
+    monkeypatch.setattr(padding, "MAX_DIVERGENCE", 100)
+    options = [*malayalam, "--trainer.max_steps", 7, "--model.warmup_updates", 0]
+    assert run_cli(*whisper_fit(tmp_path / "whole", *options)) == 0
+    for update in (2, 5):
+        with pytest.raises(SystemExit, match="143"):
+            run_cli(*whisper_fit(tmp_path / "broken", *options, *interrupt(update)))
+        assert checkpoints(tmp_path / "broken")[-1].tensors("template")
+    assert run_cli(*whisper_fit(tmp_path / "broken", *options)) == 0
+    assert largest_difference(final_weights(tmp_path / "whole"), final_weights(tmp_path / "broken")) == 0
+
+
+def test_training_falls_back_on_the_padded_pass(whisper_fit, run_cli, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(padding, "MAX_DIVERGENCE", -1)
+    options = ["--trainer.max_steps", 2, "--model.optimizer", "torch.optim.SGD", "--model.learning_rate", 1]
+    assert run_cli(*whisper_fit(tmp_path / "checked", *options)) == 0
+    assert capsys.readouterr().err.count("slower padded pass") == 1
+    assert run_cli(*whisper_fit(tmp_path / "padded", *options, "--model.reuse_padding", "false")) == 0
+    assert largest_difference(final_weights(tmp_path / "checked"), final_weights(tmp_path / "padded")) < 1e-5
+
+
+def test_joined_clips_train_on_time_tokens(whisper_fit, run_cli, tmp_path, monkeypatch):
+    seen, divide = [], WhisperSFTModule.micro_batches
+    monkeypatch.setattr(
+        WhisperSFTModule, "micro_batches", lambda m, groups: divide(m, seen.extend(groups) or groups)
+    )
+    assert (
+        run_cli(
+            *whisper_fit(
+                tmp_path, "--trainer.max_steps", 1, "--model.joined_share", 1, "--data.batch_size", 7
+            )
+        )
+        == 0
+    )
+
+    tokenizer = hf.WhisperTokenizer.from_pretrained(checkpoints(tmp_path)[-1].state.base)
+    said = {u.reference: u for u in read_utterances(whisper_fit(tmp_path)[4])}
+    assert len(seen) == 3 and all(len(group.prompt.tokens) == 3 for group in seen)
+    for group in seen:
+        for segment in tokenizer.decode(list(group.completions[0].tokens), output_offsets=True)["offsets"]:
+            start, end = segment["timestamp"]
+            utterance = said.pop(segment["text"].strip())
+            assert (
+                end - start == pytest.approx(utterance.seconds, abs=0.04)
+                and utterance.pair == group.utterance.pair
+            )
+    assert not said
+
+
+@pytest.mark.parametrize("tuning", [[], [*lora(), "--model.tuning.base_share", 0.25]], ids=["full", "lora"])
+def test_the_export_is_the_validated_blend_with_new_tokens(
+    whisper_fit, run_cli, tiny, malayalam, tmp_path, tuning
+):
+    run, output = tmp_path / "run", tmp_path / "export"
+    options = [*malayalam, *tuning, "--trainer.max_steps", 6, "--model.learning_rate", 0.03]
+    assert run_cli(*whisper_fit(run, *options)) == 0
+    last = checkpoints(run)[-1]
+    assert run_cli("export", last.folder, "--output", output) == 0
+    tokens, trained = last.state.new_tokens, final_weights(run)
+    assert len(tokens) > 20 and last.state.format_version == 3
+
+    base, exported = (
+        hf.WhisperForConditionalGeneration.from_pretrained(f) for f in (tiny("whole_whisper"), output)
+    )
+    moved = (exported.proj_out.weight != base.proj_out.weight).any(1).nonzero()[:, 0]
+    assert sorted(tokens.values()) == moved.tolist()
+    name = "model.decoder.layers.0.fc1"
+    change = exported.get_submodule(name).weight - (start := base.get_submodule(name).weight)
+    if tuning:
+        whole = 2 * trained[f"{name}.lora_B.default.weight"] @ trained[f"{name}.lora_A.default.weight"]
+    else:
+        whole = trained[f"{name}.weight"] - start
+    assert whole.abs().max() > 1e-3
+    torch.testing.assert_close(change, 0.75 * whole, atol=1e-6, rtol=0)
+
+    theirs, ours = hf.AutoProcessor.from_pretrained(output).tokenizer, load_family(resolve_model(str(output)))
+    assert isinstance(theirs, hf.WhisperTokenizer)
+    for text in (*MALAYALAM, "Qa Xt Zq ൠ ഴ"):
+        ids = ours.tokenize(f" {text}")
+        assert ids == theirs.encode(f" {text}", add_special_tokens=False) and theirs.decode(ids) == f" {text}"
+    assert len(ours.tokenize(MALAYALAM[0])) < len(MALAYALAM[0])
+
+    val = read_utterances(malayalam[-1])
+    for model, step in ((output, 6), (tiny("whole_whisper"), 0)):
+        texts = {
+            t.utterance.id: t.text
+            for t in Transcriber(model, "cpu", max_new_tokens=8, language="hi").transcribe(val)
+        }
+        assert texts == {
+            p.id: p.hypothesis for p in read_predictions(run / f"predictions/step-{step:06d}.jsonl")
+        }
+
+
+def test_two_ranks_equal_one_with_replay_and_new_tokens(whisper_fit, run_cli, malayalam, replay, tmp_path):
+    options = [*malayalam, "--data.replay", replay, "--data.replay_share", 0.4, "--model.joined_share", 0]
+    options += [
+        "--trainer.max_steps",
+        4,
+        "--model.optimizer",
+        "torch.optim.SGD",
+        "--model.learning_rate",
+        0.5,
+    ]
+    assert run_cli(*whisper_fit(tmp_path / "one", *options)) == 0
+    on_two_ranks(
+        *(whisper_fit(tmp_path / name, *options, *flags) for name, flags in (("ddp", DDP), ("zero", ZERO)))
+    )
+    for name in ("ddp", "zero"):
+        assert checkpoints(tmp_path / name)[-1].tensors("template")
+        assert largest_difference(final_weights(tmp_path / "one"), final_weights(tmp_path / name)) < 1e-4
+        assert logged(tmp_path / name, "replay/cer") == logged(tmp_path / "one", "replay/cer")
+
+
+def test_another_family_is_refused(whisper_fit, run_cli, tiny_qwen2_audio, tmp_path, capsys):
+    assert run_cli(*whisper_fit(tmp_path, "--model.pretrained", tiny_qwen2_audio)) == 2
+    assert "is no Whisper" in capsys.readouterr().err
