@@ -23,7 +23,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m benchmarks", epilog="NAME --help lists a benchmark's options."
     )
-    parser.add_argument("name", choices=["adapt", *TRAINING, "transcribe", "score", "load", "startup"])
+    parser.add_argument(
+        "name", choices=["adapt", "padding", *TRAINING, "transcribe", "score", "load", "startup"]
+    )
     name = parser.parse_args(sys.argv[1:2]).name
     options = [argument for argument in sys.argv[2:] if argument != "--json"]
     with contextlib.redirect_stdout(sys.stderr):

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-_VALIDATION_SPACING = 8  # Clips trained on for each one validated, which keeps validation under a tenth.
+_VALIDATION_SPACING = 12  # Clips trained on for each one validated, which keeps validation under a tenth.
 _EPOCHS_UNDER_BUDGET = 3  # Times the usual. A time budget may use more, but not on a few clips for ever.
 
 

@@ -88,7 +88,10 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
             self._save(scores)
         elif self._saved and self.trainer.is_global_zero:
             latest = stored.checkpoints(self.run.root)[-1]
-            stored.write_state(latest.folder, msgspec.structs.replace(latest.state, scores=scores))
+            state = msgspec.structs.replace(
+                latest.state, scores=scores, base_share=self.module.blend.base_share
+            )
+            stored.write_state(latest.folder, state)
             stored.prune(self.run.root)
 
     def on_train_end(self, *_: object) -> None:
@@ -106,7 +109,7 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
             dtype=str(self.module.family.dtype).removeprefix("torch."),
             adapter=tuning.adapters.stored() if tuning.adapters else None,
             encoder=tuning.encoder,
-            base_share=tuning.base_share,
+            base_share=self.module.blend.base_share,
             new_tokens=tuning.new_tokens,
             decoding=self._decoding,
             position=self.module.position,
@@ -114,7 +117,6 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
             scores=scores or {},
             split=self.split,
         )
-        state.format_version = state.needed_version
         for sink in self.trainer.loggers:
             sink.save()
         training = self.module.training_state()

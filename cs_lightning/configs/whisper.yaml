@@ -17,7 +17,7 @@ model:
       init_args: {betas: [0.9, 0.98], weight_decay: 0.0, fused: true}
     tuning:
       class_path: cs_lightning.families.FullDecoder
-      init_args: {encoder: full, base_share: 0.25, train_embeddings: false}
+      init_args: {encoder: full, max_base_share: 0.3, train_embeddings: false}
     micro_batch_tokens: 16384
     decode_tokens: 65536
     max_tokens_per_second: 12

@@ -8,6 +8,7 @@ from cs_lightning.corpora.holdout import hold_out
 from cs_lightning.corpora.overlap import Recordings
 from cs_lightning.corpora.splitting import stable_hash
 from cs_lightning.errors import UserError
+from cs_lightning.text.normalize import characters
 from cs_lightning.utterance import Utterance
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 50
@@ -33,7 +34,7 @@ class Replay:
     def fill_texts(self, transcribe: Callable[[Sequence[Utterance]], dict[str, str]]) -> None:
         """Give rows without a text the one that `transcribe` finds for their id, or else leave them out."""
         if missing := [u for u in (*self.train, *self.held_out) if not u.reference]:
-            texts = transcribe(missing)
+            texts = {name: text for name, text in transcribe(missing).items() if characters(text)}
             self.train, self.held_out = (
                 [u._replace(reference=text) for u in side if (text := u.reference or texts.get(u.id))]
                 for side in (self.train, self.held_out)

@@ -24,8 +24,8 @@ class Tuning(Configurable):
     Args:
         encoder: How the audio encoder trains. Its position embeddings never do.
         encoder_learning_rate: The encoder's peak rate, on the same schedule. By default the model's.
-        base_share: The share of the starting weights in the model that is validated, tested and exported.
-            The rest is the trained weights. Such a blend forgets less.
+        max_base_share: Blend up to this share of the starting weights into the model that is validated,
+            tested and exported, which then forgets less. Each validation takes what costs no accuracy.
     """
 
     adapters: Adapters | None = None
@@ -35,7 +35,7 @@ class Tuning(Configurable):
         self,
         encoder: EncoderTuning = "frozen",
         encoder_learning_rate: float | None = None,
-        base_share: float = 0.0,
+        max_base_share: float = 0.0,
     ) -> None:
         if encoder not in ("frozen", "lora", "full"):
             raise UserError(f'model.tuning.encoder is "{encoder}"; use frozen, lora or full.')
@@ -43,8 +43,8 @@ class Tuning(Configurable):
             raise UserError("the encoder has a rate but is frozen; set model.tuning.encoder to lora or full.")
         require_range("model.tuning", 0, encoder_learning_rate=encoder_learning_rate)
         self.encoder, self.encoder_learning_rate = encoder, encoder_learning_rate
-        require_range("model.tuning", 0, 0.95, base_share=base_share)
-        self.base_share = base_share
+        require_range("model.tuning", 0, 0.95, max_base_share=max_base_share)
+        self.max_base_share = max_base_share
         self.new_tokens: dict[str, int] = {}  # The family has them already, and their embeddings train.
         self._copy: Family | None = None
         self._template: Template | None = None

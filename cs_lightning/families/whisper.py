@@ -25,7 +25,7 @@ from cs_lightning.instructions import Request
 from cs_lightning.utterance import SAMPLE_RATE, Waveform
 
 _NO_LEADING_SPACE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
-_TINY_RATE, _TINY_WIDTH = 1.5e-4, 384
+_TINY_RATE, _TINY_WIDTH = 1.2e-4, 384
 
 
 class Whisper(Family):

@@ -133,7 +133,7 @@ class SpeechModule(Configurable, EvaluatingModule):
         self.latest = {}
         self.rollouts: dict[str, list[Group]] = {}
         self.predictions = {}
-        self._tuned, self._blend = False, Blend({}, 0.0)
+        self._tuned, self.blend = False, Blend({}, 0.0)
         self._recognizer = None
 
     def resume_from(self, checkpoint: Checkpoint) -> None:
@@ -190,7 +190,7 @@ class SpeechModule(Configurable, EvaluatingModule):
             # First, so that the ranks do not each make a frozen policy in main memory.
             self.family.to(device)
         self.tuning.apply(self.family)
-        self._blend = Blend(self.trainable(), self.tuning.base_share)
+        self.blend = Blend(self.trainable(), self.tuning.max_base_share)
         self.set_precision()
         if self.needs_frozen_policy:
             self.tuning.keep_frozen_policy(self.family)

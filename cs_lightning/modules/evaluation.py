@@ -4,18 +4,24 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
+import torch
 from lightning.pytorch import LightningModule
 
+from cs_lightning.audio.io import load_audio
 from cs_lightning.families import Family, Tuning
 from cs_lightning.families.blending import Blend
 from cs_lightning.instructions import Instructions
 from cs_lightning.prediction import Prediction
 from cs_lightning.rollout.options import DecodingOptions
 from cs_lightning.rollout.recognizer import Recognizer
+from cs_lightning.rollout.scoring import Scorer
 from cs_lightning.saving.checkpoint import Checkpoint
 from cs_lightning.saving.pretrained import ModelSource
+from cs_lightning.support.distributed import gather
 from cs_lightning.text.pairs import Pair
 from cs_lightning.utterance import Batch, Utterance
+
+_BLEND_CLIPS = 48
 
 
 class EvaluatingModule(LightningModule):
@@ -34,7 +40,7 @@ class EvaluatingModule(LightningModule):
     compile_layers: bool | None
     latest: dict[str, float]
     predictions: dict[str, list[Prediction]]
-    _blend: Blend
+    blend: Blend
     _recognizer: Recognizer | None
 
     @property
@@ -77,11 +83,35 @@ class EvaluatingModule(LightningModule):
 
     def on_validation_start(self) -> None:
         self.predictions = {}
+        if self.blend.weights and self.trainer.state.fn == "fit" and self.global_step:
+            self._choose_blend()
         self.recognizer.padding.start_evaluation(padded=self.trainer.state.fn != "fit")
+
+    @torch.no_grad()
+    def _choose_blend(self) -> None:
+        family, recognizer, val = self.family, self.recognizer, self._utterances("val_set")
+        fitting = [u for u in val if (u.seconds or 0) < self.decoding.max_seconds - 0.1]
+        rows = fitting[:: max(1, len(fitting) // _BLEND_CLIPS)][self.global_rank :: self.trainer.world_size]
+        waveforms = [load_audio(utterance.audio) for utterance in rows]
+
+        def loss() -> float:
+            total = 0.0
+            with family.reusing(family.make_template() if recognizer.padding.training else None):
+                for utterance, waveform in zip(rows, waveforms, strict=True):
+                    (audio,) = recognizer.encoder([waveform])
+                    prompt = family.prompt(audio, self.instructions.evaluation(utterance.pair))
+                    target = recognizer.to_target(utterance.reference).tokens[
+                        : family.max_positions - len(prompt.tokens)
+                    ]
+                    total -= float(Scorer([prompt], [[target]], self.device)(family).sum())
+            return sum(gather(total))
+
+        self.blend.choose(loss)
+        self.log_metrics({"val/base_share": self.blend.base_share})
 
     def evaluated_weights(self) -> AbstractContextManager[None]:
         """In here the model is what a checkpoint of this moment would load as."""
-        return self._blend.applied()
+        return self.blend.applied()
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         # Every rank lists every set, even with no share of it: callbacks gather them in turn.

@@ -17,16 +17,17 @@ from cs_lightning.support.checks import require_range
 from cs_lightning.support.distributed import gather
 from cs_lightning.support.seeding import keyed_seed
 from cs_lightning.text.pairs import scripts
-from cs_lightning.utterance import Batch, Waveform
+from cs_lightning.utterance import SAMPLE_RATE, Batch, Waveform
 
 logger = logging.getLogger(__name__)
 
+_UNTIMED_EVERY = 3  # Joined updates. `transcribe` asks for a whole window's text without time tokens.
 _TOKEN_TEXTS = 20_000
 _CONTROL_TOKENS = 5  # The prompt, the start of a cut clip, and the end.
 
 
 class WhisperSFTModule(SFTModule):
-    """In some updates, each rank joins its clips into windows, and trains on their texts with time tokens.
+    """In some updates, each rank joins its clips into windows, mostly with time tokens between the texts.
 
     Args:
         joined_share: The share of such updates.
@@ -80,27 +81,31 @@ class WhisperSFTModule(SFTModule):
             self.family.tokenizer, weight[rows] = extended
 
     def groups(self, batch: Batch, audio: Sequence[Audio]) -> list[Group]:
-        number, share = self.position.batches, self.joined_share
-        alone = super().groups(batch, audio)
-        if int((number + 1) * share) == int(number * share) or not self.family.has_time_tokens:
+        alone, number = super().groups(batch, audio), self.position.batches
+        earlier = int(number * self.joined_share)
+        if int((number + 1) * self.joined_share) == earlier:
             return alone
+        timed = self.family.has_time_tokens and earlier % _UNTIMED_EVERY < _UNTIMED_EVERY - 1
         joined = [group for group in alone if not group.counted]
         for pair in dict.fromkeys(utterance.pair for utterance in batch.utterances):
             rows = [n for n, group in enumerate(alone) if group.counted and group.utterance.pair == pair]
-            joined += self._joined([alone[n] for n in rows], [batch.waveforms[n] for n in rows])
+            joined += self._joined([alone[n] for n in rows], [batch.waveforms[n] for n in rows], timed)
         return joined
 
-    def _joined(self, groups: Sequence[Group], waveforms: Sequence[Waveform]) -> Iterator[Group]:
+    def _joined(self, groups: Sequence[Group], waveforms: Sequence[Waveform], timed: bool) -> Iterator[Group]:
         random = Random(keyed_seed(self.seed, "pauses", self.position.batches, self.global_rank))
         texts = [group.completions[0].tokens[:-1] for group in groups]
         costs, room = [len(text) + 2 for text in texts], self.family.max_positions - _CONTROL_TOKENS
-        for window in join_clips(waveforms, costs, self.decoding.max_seconds, room, random):
-            first = window.clips[0][0]
-            if costs[first] > room:
-                yield groups[first]
+        for waveform, clips, cut in join_clips(waveforms, costs, self.decoding.max_seconds, room, random):
+            first, text = groups[clips[0][0]], " ".join(groups[n].completions[0].raw for n, *_ in clips)
+            if costs[clips[0][0]] > room:
+                yield first
                 continue
-            (clip,) = self.recognizer.encoder([window.waveform])
-            prompt = self.family.timed(groups[first].prompt._replace(audio=clip))
-            tokens = self.family.timed_target([(a, b, texts[n]) for n, a, b in window.clips], window.cut)
-            text = " ".join(groups[n].completions[0].raw for n, *_ in window.clips)
-            yield Group(groups[first].utterance, prompt, [Completion(tokens, text, text)])
+            if timed:
+                prompt = self.family.timed(first.prompt)
+                tokens = self.family.timed_target([(start, end, texts[n]) for n, start, end in clips], cut)
+            else:
+                prompt, waveform = first.prompt, waveform[: round(clips[-1][2] * SAMPLE_RATE)]
+                tokens = (*(token for n, *_ in clips for token in texts[n]), self.family.stop_tokens[0])
+            (audio,) = self.recognizer.encoder([waveform])
+            yield Group(first.utterance, prompt._replace(audio=audio), [Completion(tokens, text, text)])

@@ -124,6 +124,7 @@ def find_checkpoint(folder: Path) -> Checkpoint | None:
 
 
 def write_state(folder: Path, state: State) -> None:
+    state.format_version = state.needed_version
     write_atomically(folder / STATE, [msgspec.json.format(msgspec.json.encode(state))])
     _flush(folder / STATE)
 

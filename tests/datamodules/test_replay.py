@@ -88,12 +88,12 @@ def test_a_folder_without_texts_is_shown_before_and_after(
     options += ["--model.pretrained", tiny("whisper")]
     assert run_cli(*whisper_fit(run, *options)) == 2
     assert "--data.replay_pair" in capsys.readouterr().err
-    assert run_cli(*whisper_fit(run, *options, "--data.replay_pair", "eng")) == 0
+    assert run_cli(*whisper_fit(run, *options, "--data.replay_pair", "por")) == 0
 
-    assert {language for pair, language in told if pair == "eng"} == {"en"} and ("deu-eng", "fr") in told
+    assert {language for pair, language in told if pair == "por"} == {"pt"} and ("deu-eng", "fr") in told
     base = Transcriber(tiny("whisper"), "cpu", reuse_padding=False, max_new_tokens=8)
     for row in read_predictions(run / "predictions" / "replay-step-000000.jsonl"):
-        assert row.reference == base(row.audio[0].path, "eng")
+        assert row.reference == base(row.audio[0].path, "por")
     before, after = (f"{100 * cer:.2f}" for cer in logged(run, "replay/cer").values())
     summary = capsys.readouterr().out.partition("Replay CER: ")[2]
     assert before == "0.00" and summary.startswith(before) and f"before, {after}" in summary

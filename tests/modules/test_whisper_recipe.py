@@ -9,6 +9,7 @@ import transformers as hf
 
 from cs_lightning import Transcriber
 from cs_lightning.corpora import read_utterances, write_manifest
+from cs_lightning.families import blending
 from cs_lightning.modules import WhisperSFTModule
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.rollout import padding
@@ -133,10 +134,13 @@ def test_joined_clips_train_on_time_tokens(whisper_fit, run_cli, tmp_path, monke
     assert not said
 
 
-@pytest.mark.parametrize("tuning", [[], [*lora(), "--model.tuning.base_share", 0.25]], ids=["full", "lora"])
+@pytest.mark.parametrize(
+    "tuning", [[], [*lora(), "--model.tuning.max_base_share", 0.3]], ids=["full", "lora"]
+)
 def test_the_export_is_the_validated_blend_with_new_tokens(
-    whisper_fit, run_cli, tiny, malayalam, tmp_path, tuning
+    whisper_fit, run_cli, tiny, malayalam, tmp_path, tuning, monkeypatch
 ):
+    monkeypatch.setattr(blending, "TOLERANCE", 100)
     run, output = tmp_path / "run", tmp_path / "export"
     options = [*malayalam, *tuning, "--trainer.max_steps", 6, "--model.learning_rate", 0.03]
     assert run_cli(*whisper_fit(run, *options)) == 0
@@ -157,7 +161,7 @@ def test_the_export_is_the_validated_blend_with_new_tokens(
     else:
         whole = trained[f"{name}.weight"] - start
     assert whole.abs().max() > 1e-3
-    torch.testing.assert_close(change, 0.75 * whole, atol=1e-6, rtol=0)
+    torch.testing.assert_close(change, 0.7 * whole, atol=1e-6, rtol=0)
 
     theirs, ours = hf.AutoProcessor.from_pretrained(output).tokenizer, load_family(resolve_model(str(output)))
     assert isinstance(theirs, hf.WhisperTokenizer)
@@ -195,6 +199,15 @@ def test_two_ranks_equal_one_with_replay_and_new_tokens(whisper_fit, run_cli, ma
         assert checkpoints(tmp_path / name)[-1].tensors("template")
         assert largest_difference(final_weights(tmp_path / "one"), final_weights(tmp_path / name)) < 1e-4
         assert logged(tmp_path / name, "replay/cer") == logged(tmp_path / "one", "replay/cer")
+
+
+@pytest.mark.parametrize(("optimum", "share"), [(1.0, 0.0), (0.86, 0.2), (0.5, 0.3)])
+def test_the_blend_takes_what_costs_no_accuracy_and_leaves_the_weights_alone(optimum, share):
+    weight = torch.zeros(1)
+    blend = blending.Blend({"weight": weight}, 0.3)
+    weight += 1
+    blend.choose(lambda: 1 + 5 * float(weight - optimum) ** 2)
+    assert (blend.base_share, float(weight)) == (share, 1)
 
 
 def test_another_family_is_refused(whisper_fit, run_cli, tiny_qwen2_audio, tmp_path, capsys):
