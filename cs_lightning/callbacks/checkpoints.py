@@ -111,6 +111,7 @@ class Checkpoints(SpeechCallback, CheckpointCallback):
             encoder=tuning.encoder,
             base_share=self.module.blend.base_share,
             new_tokens=tuning.new_tokens,
+            auxiliary=bool(self.module.auxiliary_weights()[0]),
             decoding=self._decoding,
             position=self.module.position,
             monitor=self.monitor or self.module.monitor,

@@ -24,7 +24,7 @@ from cs_lightning.modules.losses import cross_entropy
 from cs_lightning.modules.precision import compute_dtype, keep_masters
 from cs_lightning.modules.updates import OptimizerOptions, Schedule, repeatable, run_update
 from cs_lightning.rollout.options import MAX_NEW_TOKENS, DecodingOptions
-from cs_lightning.saving.checkpoint import Checkpoint, TrainingPosition
+from cs_lightning.saving.checkpoint import AUXILIARY, Checkpoint, TrainingPosition
 from cs_lightning.saving.pretrained import load_family, require_base, resolve_model
 from cs_lightning.saving.training_state import TrainingState, ZeroTrainingState
 from cs_lightning.support.checks import require_range
@@ -203,17 +203,26 @@ class SpeechModule(Configurable, EvaluatingModule):
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.family.model.named_parameters() if weight.requires_grad}
 
+    def auxiliary_weights(self) -> tuple[dict[str, nn.Parameter], float]:
+        """Weights that only training uses, by name, and their peak rate. No export holds them."""
+        return {}, 0.0
+
     def configure_optimizers(self) -> Optimizer:
-        weights = list(self.trainable().values())
-        if (rate := self.tuning.encoder_learning_rate) is None:
-            return self.optimizing.build(weights)
-        encoder = {weight for part in self.tuning.encoder_scope(self.family) for weight in part.parameters()}
-        own, rest = [w for w in weights if w in encoder], [w for w in weights if w not in encoder]
-        return self.optimizing.build([{"params": rest}, {"params": own, "peak_rate": rate}])
+        weights, (auxiliary, auxiliary_rate) = list(self.trainable().values()), self.auxiliary_weights()
+        groups: list[dict[str, Any]] = [{"params": weights}]
+        if (rate := self.tuning.encoder_learning_rate) is not None:
+            encoder = {
+                weight for part in self.tuning.encoder_scope(self.family) for weight in part.parameters()
+            }
+            own, rest = [w for w in weights if w in encoder], [w for w in weights if w not in encoder]
+            groups = [{"params": rest}, {"params": own, "peak_rate": rate}]
+        groups += [{"params": list(auxiliary.values()), "peak_rate": auxiliary_rate}] * bool(auxiliary)
+        return self.optimizing.build(groups if groups[1:] else weights)
 
     def training_state(self) -> TrainingState:
         kind = ZeroTrainingState if isinstance(self.trainer.strategy, DeepSpeedStrategy) else TrainingState
-        return kind(self.trainable(), self.trainer.optimizers[0])
+        auxiliary = {AUXILIARY + name: weight for name, weight in self.auxiliary_weights()[0].items()}
+        return kind(self.trainable() | auxiliary, self.trainer.optimizers[0])
 
     def on_fit_start(self) -> None:
         if self.resumed:
@@ -317,8 +326,9 @@ class SpeechModule(Configurable, EvaluatingModule):
         factor = self.optimizing.factor(
             self.global_step, self.total_updates, self.position.seconds / self.time_budget
         )
-        losses: list[Callable[[], Tensor]] = [partial(loss, part) for part in parts]
-        losses += self.auxiliary_losses()
+        # The method's own come last: DDP reduces in the last backward pass, which must reach every weight.
+        losses = self.auxiliary_losses()
+        losses += [partial(loss, part) for part in parts]
         with self.family.learning(), repeatable(self.device):
             outcome = run_update(self, losses, self.optimizing, factor)
         self.accumulator.add(f"{prefix}/loss", outcome.loss, 1 / self.trainer.world_size)

@@ -1,6 +1,7 @@
 """Supervised fine-tuning."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor
 
@@ -23,8 +24,7 @@ class SFTModule(SpeechModule):
     def train_on(self, batch: Batch, audio: Sequence[Audio]) -> None:
         groups = self.groups(batch, audio)
         _, tokens = self.totals(groups)
+        self.update(self.micro_batches(groups), partial(self.loss, tokens))
 
-        def loss(part: MicroBatch) -> Tensor:
-            return cross_entropy(part.score(self.family).sum((1, 2)), part.weights, tokens)
-
-        self.update(self.micro_batches(groups), loss)
+    def loss(self, tokens: int, part: MicroBatch) -> Tensor:
+        return cross_entropy(part.score(self.family).sum((1, 2)), part.weights, tokens)

@@ -1,4 +1,4 @@
-"""Supervised fine-tuning of Whisper: it keeps its timestamps, and gets tokens for scripts that it lacks."""
+"""Supervised fine-tuning of Whisper: with timestamps, tokens for scripts that it lacks, and a CTC loss."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,17 @@ from contextlib import contextmanager
 from random import Random
 from typing import Any
 
+from torch import Tensor, nn
+
 from cs_lightning.audio.joining import join_clips
 from cs_lightning.errors import UserError
 from cs_lightning.families import Audio, Whisper
 from cs_lightning.families.new_tokens import learn_tokens
-from cs_lightning.modules.groups import Group
+from cs_lightning.families.prompt import AudioInput
+from cs_lightning.families.whisper_encoder import FRAME_SAMPLES
+from cs_lightning.modules.ctc import PEAK_RATE, CTCHead
+from cs_lightning.modules.groups import Group, MicroBatch
+from cs_lightning.modules.losses import cross_entropy
 from cs_lightning.modules.sft import SFTModule
 from cs_lightning.prediction import Completion
 from cs_lightning.support.checks import require_range
@@ -22,7 +28,7 @@ from cs_lightning.utterance import SAMPLE_RATE, Batch, Waveform
 logger = logging.getLogger(__name__)
 
 _UNTIMED_EVERY = 3  # Joined updates. `transcribe` asks for a whole window's text without time tokens.
-_TOKEN_TEXTS = 20_000
+_MOST_TEXTS = 20_000  # That tokens and letters are learned from.
 _CONTROL_TOKENS = 5  # The prompt, the start of a cut clip, and the end.
 
 
@@ -33,15 +39,20 @@ class WhisperSFTModule(SFTModule):
         joined_share: The share of such updates.
         new_tokens: About how many tokens to add, if the training texts have a script that Whisper spells in
             bytes, such as Malayalam's. 0 adds none.
+        ctc_weight: The weight of a CTC loss over letters on the encoder's states, if the encoder trains.
     """
 
     family: Whisper
 
-    def __init__(self, joined_share: float = 0.3, new_tokens: int = 256, **kwargs: Any) -> None:
+    def __init__(
+        self, joined_share: float = 0.3, new_tokens: int = 256, ctc_weight: float = 0.4, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         require_range("model", 0, 1, joined_share=joined_share)
         require_range("model", 0, 5000, new_tokens=new_tokens)
-        self.joined_share, self.new_tokens = joined_share, new_tokens
+        require_range("model", 0, ctc_weight=ctc_weight)
+        self.joined_share, self.new_tokens, self.ctc_weight = joined_share, new_tokens, ctc_weight
+        self.ctc_head: CTCHead | None = None
 
     def start_tuning(self) -> None:
         if not isinstance(family := self.family, Whisper):
@@ -55,14 +66,24 @@ class WhisperSFTModule(SFTModule):
             logger.info("Added %d tokens for a script that Whisper spells in bytes.", len(tokens))
         self.tuning.new_tokens = tokens
         super().start_tuning()
+        if self.ctc_weight and family.trains_encoder:
+            self.ctc_head = CTCHead(family.model.config.d_model, self._texts()).to(
+                family.encoder.layer_norm.weight.device
+            )
+
+    def auxiliary_weights(self) -> tuple[dict[str, nn.Parameter], float]:
+        return dict(self.ctc_head.named_parameters("ctc_head")) if self.ctc_head else {}, PEAK_RATE
+
+    def _texts(self) -> list[str]:
+        train = self._utterances("train_set")
+        return [utterance.reference for utterance in train[:: len(train) // _MOST_TEXTS + 1]]
 
     def _learn_tokens(self) -> dict[str, int]:
-        if not self.new_tokens or not (train := self._utterances("train_set")):
+        if not self.new_tokens:
             return {}
-        texts = [utterance.reference for utterance in train[:: -(-len(train) // _TOKEN_TEXTS)]]
         written = sorted({script for pair in self._pairs() for code in pair for script in scripts(code)})
         return learn_tokens(
-            self.family.tokenizer, texts, written, self.new_tokens, self.family.banned_tokens()[0]
+            self.family.tokenizer, self._texts(), written, self.new_tokens, self.family.banned_tokens()[0]
         )
 
     @contextmanager
@@ -81,6 +102,7 @@ class WhisperSFTModule(SFTModule):
             self.family.tokenizer, weight[rows] = extended
 
     def groups(self, batch: Batch, audio: Sequence[Audio]) -> list[Group]:
+        self._transcribed: dict[Audio, float] = {}  # The seconds of each window before any cut clip.
         alone, number = super().groups(batch, audio), self.position.batches
         earlier = int(number * self.joined_share)
         if int((number + 1) * self.joined_share) == earlier:
@@ -108,4 +130,20 @@ class WhisperSFTModule(SFTModule):
                 prompt, waveform = first.prompt, waveform[: round(clips[-1][2] * SAMPLE_RATE)]
                 tokens = (*(token for n, *_ in clips for token in texts[n]), self.family.stop_tokens[0])
             (audio,) = self.recognizer.encoder([waveform])
+            self._transcribed[audio] = clips[-1][2]
             yield Group(first.utterance, prompt._replace(audio=audio), [Completion(tokens, text, text)])
+
+    def loss(self, tokens: int, part: MicroBatch) -> Tensor:
+        if self.ctc_head is None:
+            return super().loss(tokens, part)
+        log_probs, states = part.score.with_audio(self.family)
+        spoken = [
+            clip[: self._frames(group.prompt.audio)] for clip, group in zip(states, part.groups, strict=True)
+        ]
+        with self.family.computing():
+            ctc = self.ctc_head.losses(spoken, [group.completions[0].transcript for group in part.groups])
+        return cross_entropy(log_probs.sum((1, 2)) - self.ctc_weight * ctc, part.weights, tokens)
+
+    def _frames(self, audio: Audio) -> int:
+        assert isinstance(audio, AudioInput)
+        return int(self._transcribed.get(audio, 0) * SAMPLE_RATE or len(audio.waveform)) // FRAME_SAMPLES + 1

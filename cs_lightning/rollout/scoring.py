@@ -55,6 +55,12 @@ class Scorer:
 
         They are the model's own or, for sampled completions, as the `processor` of the rollout left them.
         """
+        return self.with_audio(family, processor)[0]
+
+    def with_audio(
+        self, family: Family, processor: LogitsProcessor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Those log-probabilities, and the encoder's states of each prompt."""
 
         def pick(states: Tensor, rows: Tensor, targets: Tensor, first: Tensor) -> Tensor:
             logits = family.logits(states)
@@ -68,6 +74,5 @@ class Scorer:
             picked = [checkpoint(pick, part, *chunk, use_reentrant=False) for part, chunk in earlier]
             # The backward pass starts with the last chunk, so there is nothing to gain by dropping it.
             values = torch.cat([*picked, pick(last[0], *last[1])])
-        return (
-            values.new_zeros(self.mask.numel()).index_copy(0, self._destinations, values).view_as(self.mask)
-        )
+        scores = values.new_zeros(self.mask.numel()).index_copy(0, self._destinations, values)
+        return scores.view_as(self.mask), [prompt.states for _, prompt in prompts]

@@ -23,6 +23,7 @@ from cs_lightning.support.files import write_atomically
 
 FORMAT_VERSION = 3  # The newest. A run writes the lowest that holds it.
 STATE = "state.json"
+AUXILIARY = "auxiliary."  # Starts the names of weights that only training uses.
 SHARD_BYTES = 2 << 30
 
 
@@ -49,6 +50,7 @@ class State(msgspec.Struct, kw_only=True):
         encoder: How the encoder trained.
         base_share: The share of the base's weights in the model. The stored tensors are those that train.
         new_tokens: The texts that took over those ids of the base's vocabulary.
+        auxiliary: Some weights are used only in training.
         scores: Validation figures, where this step was validated. `scores[monitor]` picks the best.
         tensor_counts: How many tensors of each kind were written, to tell a partial copy.
     """
@@ -63,6 +65,7 @@ class State(msgspec.Struct, kw_only=True):
     encoder: str = "frozen"
     base_share: float = 0.0
     new_tokens: dict[str, int] = {}
+    auxiliary: bool = False
     decoding: DecodingOptions = msgspec.field(name="wording")
     position: TrainingPosition = msgspec.field(name="progress")
     monitor: str
@@ -72,7 +75,13 @@ class State(msgspec.Struct, kw_only=True):
 
     @property
     def needed_version(self) -> int:
-        return 3 if self.base_share or self.new_tokens else 1 if self.encoder == "frozen" else 2
+        return (
+            3
+            if self.base_share or self.new_tokens or self.auxiliary
+            else 1
+            if self.encoder == "frozen"
+            else 2
+        )
 
 
 def read_versioned(path: Path, kind: type[Any], newest: int) -> Any:
@@ -103,6 +112,11 @@ class Checkpoint(NamedTuple):
         if len(readers) != self.state.tensor_counts.get(kind, 0):
             raise UserError(f"{self.folder} lacks some of its {kind} files; copy the whole folder.")
         return dict(readers)
+
+    def model_weights(self) -> dict[str, Callable[[], Tensor]]:
+        return {
+            name: read for name, read in self.tensors("weights").items() if not name.startswith(AUXILIARY)
+        }
 
 
 def checkpoints(run: Path) -> list[Checkpoint]:

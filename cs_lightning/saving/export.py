@@ -64,7 +64,7 @@ def export(
     plugin = source.options.family_plugin(plugin)
     dtype = dtype or (torch.bfloat16 if checkpoint.state.dtype == "bfloat16" else torch.float32)
     if adapter and (
-        len(source.stages) > 1 or not all(".lora_" in name for name in checkpoint.tensors("weights"))
+        len(source.stages) > 1 or not all(".lora_" in name for name in checkpoint.model_weights())
     ):
         raise UserError(
             f"{run} is not one round of LoRA alone on a model folder; export it without --adapter."

@@ -181,6 +181,6 @@ def apply_checkpoint(family: Family, checkpoint: Checkpoint) -> Adapters | None:
     if adapter:
         adapter.apply(family)
     weights = dict(family.model.named_parameters())
-    for name, read in checkpoint.tensors("weights").items():
+    for name, read in checkpoint.model_weights().items():
         weights[name].copy_(blended(name, read(), weights[name], checkpoint.state.base_share))
     return adapter

@@ -1,5 +1,6 @@
 """whisper.yaml on a small random Whisper: its budget, blend, new tokens, time tokens and resuming."""
 
+import itertools
 import json
 import time
 
@@ -11,6 +12,7 @@ from cs_lightning import Transcriber
 from cs_lightning.corpora import read_utterances, write_manifest
 from cs_lightning.families import blending
 from cs_lightning.modules import WhisperSFTModule
+from cs_lightning.modules.ctc import CTCHead
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.rollout import padding
 from cs_lightning.saving.checkpoint import checkpoints
@@ -147,6 +149,7 @@ def test_the_export_is_the_validated_blend_with_new_tokens(
     last = checkpoints(run)[-1]
     assert run_cli("export", last.folder, "--output", output) == 0
     tokens, trained = last.state.new_tokens, final_weights(run)
+    assert trained["auxiliary.ctc_head.weight"].any()
     assert len(tokens) > 20 and last.state.format_version == 3
 
     base, exported = (
@@ -208,6 +211,21 @@ def test_the_blend_takes_what_costs_no_accuracy_and_leaves_the_weights_alone(opt
     weight += 1
     blend.choose(lambda: 1 + 5 * float(weight - optimum) ** 2)
     assert (blend.base_share, float(weight)) == (share, 1)
+
+
+def test_the_ctc_loss_sums_over_the_alignments_of_the_normalised_text():
+    head = CTCHead(2, ["Ab, a!"])
+    assert head.ids == {" ": 1, "a": 2, "b": 3}
+    torch.nn.init.normal_(head.weight, generator=torch.Generator().manual_seed(0))
+    states = [torch.randn(frames, 2, generator=torch.Generator().manual_seed(1)) for frames in (4, 2, 1)]
+
+    def by_enumeration(clip, target):
+        paths = itertools.product(range(4), repeat=len(clip))
+        right = [path for path in paths if [n for n, _ in itertools.groupby(path) if n] == target]
+        return -head(clip).softmax(-1)[range(len(clip)), torch.tensor(right)].prod(1).sum().log()
+
+    expected = [by_enumeration(states[0], [2, 1, 3]), by_enumeration(states[1], [3]), torch.tensor(0.0)]
+    torch.testing.assert_close(head.losses(states, ["A. B", "bz", "ab"]), torch.stack(expected))
 
 
 def test_another_family_is_refused(whisper_fit, run_cli, tiny_qwen2_audio, tmp_path, capsys):
