@@ -195,7 +195,8 @@ class Trainer(Configurable, lightning.Trainer):
             self.val_check_interval = automatic_validation_interval(len(data.val_set), data.batch_size)
         pretrained = model.resumed.state.base if model.resumed else model.pretrained
         if data.replay:
-            data.replay.fill_texts(partial(self._transcripts, model, pretrained))
+            seconds = max(1.0, data.replay_share) * sum(utterance.seconds or 0.0 for utterance in utterances)
+            data.replay.fill_texts(partial(self._transcripts, model, pretrained), seconds)
         if not self.preferences:
             return utterances
         context = Context(model.seed, str(self.strategy.root_device), model, pretrained)

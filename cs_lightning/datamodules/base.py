@@ -78,10 +78,8 @@ class SpeechDataModule(Configurable, LightningDataModule):
         self.num_workers = num_workers
         self.seed = seed
         require_range("data", 0, 10, replay_share=replay_share)
-        self.replay_share, self._replay_source = (
-            replay_share,
-            (replay, replay_pair and Pair.parse(replay_pair)),
-        )
+        self.replay_share, self._replay_path = replay_share, replay
+        self._replay_pair = Pair.parse(replay_pair) if replay_pair else None
         self.replay: Replay | None = None
         self.train_set: Utterances = ()
         self.val_set: Utterances = ()
@@ -200,11 +198,10 @@ class SpeechDataModule(Configurable, LightningDataModule):
             self._say(logging.WARNING, note)
 
     def _read_replay(self) -> Utterances:
-        path, pair = self._replay_source
-        if path is None:
+        if self._replay_path is None:
             return ()
         try:
-            listed = read_utterances(path, pair or None, require_text=False)
+            listed = read_utterances(self._replay_path, self._replay_pair, require_text=False)
         except UserError as error:
             raise UserError(
                 f"replay: {error}\nFor replay, the pair's option is --data.replay_pair."

@@ -31,9 +31,14 @@ class Replay:
         sides = hold_out(named, size, MOST_HELD_OUT, recordings)
         self.train, self.held_out = ([by_id[utterance.id] for utterance in side] for side in sides)
 
-    def fill_texts(self, transcribe: Callable[[Sequence[Utterance]], dict[str, str]]) -> None:
-        """Give rows without a text the one that `transcribe` finds for their id, or else leave them out."""
-        if missing := [u for u in (*self.train, *self.held_out) if not u.reference]:
+    def fill_texts(self, transcribe: Callable[[Sequence[Utterance]], dict[str, str]], seconds: float) -> None:
+        """Give rows without a text the one that `transcribe` finds for their id, or else leave them out.
+
+        Of those that train, it is asked for about that many `seconds` at most.
+        """
+        bare = sorted((u for u in self.train if not u.reference), key=lambda u: stable_hash(u.id))
+        enough = np.searchsorted(np.cumsum([u.seconds or 0.0 for u in bare]), seconds) + 1
+        if missing := [*bare[:enough], *(u for u in self.held_out if not u.reference)]:
             texts = {name: text for name, text in transcribe(missing).items() if characters(text)}
             self.train, self.held_out = (
                 [u._replace(reference=text) for u in side if (text := u.reference or texts.get(u.id))]

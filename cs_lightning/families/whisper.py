@@ -153,6 +153,12 @@ class Whisper(Family):
         unspaced = _NO_LEADING_SPACE.match(text) or spaced[0] in self.banned_tokens()[1]
         return super().target(text) if unspaced else spaced
 
+    def target_spans(self, text: str) -> list[tuple[int, int]]:
+        """The characters of `text` in each token of its `target`, but the last."""
+        shift = int(list(self.target(text)[:-1]) == self.tokenize(f" {text}"))
+        encoding = self.tokenizer.backend_tokenizer.encode(" " * shift + text, add_special_tokens=False)
+        return [(start - shift, end - shift) for start, end in encoding.offsets]
+
     @property
     def has_time_tokens(self) -> bool:
         return self._time_token(self.max_seconds) < self.model.config.vocab_size

@@ -78,7 +78,8 @@ class DPOModule(SpeechModule):
         """An utterance keeps its prompt from epoch to epoch, so the frozen policy scores it only once."""
 
         def key(group: Group) -> tuple[str, ...]:
-            return group.utterance.id, *(completion.raw for completion in group.completions)
+            padding = "reused" if self.family.template else "computed"
+            return group.utterance.id, padding, *(completion.raw for completion in group.completions)
 
         if any(key(group) not in self._frozen_scores for group in part.groups):
             # Scored alone on a CPU, a pair gets the same bits when a resumed run meets it in another batch.

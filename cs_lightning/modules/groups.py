@@ -17,6 +17,7 @@ class Group:
     """One utterance's prompt and completions: one for SFT, two for DPO, many for GRPO.
 
     A group that is not `counted` still takes its backward pass, with no weight, to keep ranks in step.
+    `token_weights` has one for each token of an SFT target, where they are not all 1.
     """
 
     utterance: Utterance
@@ -24,6 +25,7 @@ class Group:
     completions: list[Completion]
     counted: bool = True
     rewards: list[float] = field(default_factory=list)
+    token_weights: Sequence[float] = ()
 
     @property
     def tokens(self) -> int:

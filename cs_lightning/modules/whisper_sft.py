@@ -22,6 +22,7 @@ from cs_lightning.prediction import Completion
 from cs_lightning.support.checks import require_range
 from cs_lightning.support.distributed import gather
 from cs_lightning.support.seeding import keyed_seed
+from cs_lightning.text.automatic_marks import training_marks
 from cs_lightning.text.pairs import scripts
 from cs_lightning.utterance import SAMPLE_RATE, Batch, Waveform
 
@@ -40,17 +41,24 @@ class WhisperSFTModule(SFTModule):
         new_tokens: About how many tokens to add, if the training texts have a script that Whisper spells in
             bytes, such as Malayalam's. 0 adds none.
         ctc_weight: The weight of a CTC loss over letters on the encoder's states, if the encoder trains.
+        embedded_weight: The weight of the embedded words' tokens in a pair of one script, against 1.
     """
 
     family: Whisper
 
     def __init__(
-        self, joined_share: float = 0.3, new_tokens: int = 256, ctc_weight: float = 0.4, **kwargs: Any
+        self,
+        joined_share: float = 0.3,
+        new_tokens: int = 256,
+        ctc_weight: float = 0.4,
+        embedded_weight: float = 3.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("model", 0, 1, joined_share=joined_share)
         require_range("model", 0, 5000, new_tokens=new_tokens)
-        require_range("model", 0, ctc_weight=ctc_weight)
+        require_range("model", 0, ctc_weight=ctc_weight, embedded_weight=embedded_weight)
+        self.embedded_weight = embedded_weight
         self.joined_share, self.new_tokens, self.ctc_weight = joined_share, new_tokens, ctc_weight
         self.ctc_head: CTCHead | None = None
 
@@ -104,6 +112,8 @@ class WhisperSFTModule(SFTModule):
     def groups(self, batch: Batch, audio: Sequence[Audio]) -> list[Group]:
         self._transcribed: dict[Audio, float] = {}  # The seconds of each window before any cut clip.
         alone, number = super().groups(batch, audio), self.position.batches
+        for group in alone:
+            group.token_weights = self._token_weights(group)
         earlier = int(number * self.joined_share)
         if int((number + 1) * self.joined_share) == earlier:
             return alone
@@ -113,6 +123,19 @@ class WhisperSFTModule(SFTModule):
             rows = [n for n, group in enumerate(alone) if group.counted and group.utterance.pair == pair]
             joined += self._joined([alone[n] for n in rows], [batch.waveforms[n] for n in rows], timed)
         return joined
+
+    def _token_weights(self, group: Group) -> list[float]:
+        u, (target,) = group.utterance, group.completions
+        # A row's own marks no longer fit a text that has lost its markup.
+        marks = training_marks(
+            target.transcript, u.pair, u.embedded if target.transcript == u.reference else None
+        )
+        spans = self.family.target_spans(target.transcript) if marks else []
+        weights = [
+            self.embedded_weight if any(a < end and b > start for start, end in marks) else 1.0
+            for a, b in spans
+        ]
+        return weights + [1.0] * (len(target.tokens) - len(weights))
 
     def _joined(self, groups: Sequence[Group], waveforms: Sequence[Waveform], timed: bool) -> Iterator[Group]:
         random = Random(keyed_seed(self.seed, "pauses", self.position.batches, self.global_rank))
@@ -129,20 +152,30 @@ class WhisperSFTModule(SFTModule):
             else:
                 prompt, waveform = first.prompt, waveform[: round(clips[-1][2] * SAMPLE_RATE)]
                 tokens = (*(token for n, *_ in clips for token in texts[n]), self.family.stop_tokens[0])
+            edge = [1.0] * timed
+            weights = [w for n, *_ in clips for w in (*edge, *groups[n].token_weights[:-1], *edge)]
             (audio,) = self.recognizer.encoder([waveform])
             self._transcribed[audio] = clips[-1][2]
-            yield Group(first.utterance, prompt._replace(audio=audio), [Completion(tokens, text, text)])
+            yield Group(
+                first.utterance,
+                prompt._replace(audio=audio),
+                [Completion(tokens, text, text)],
+                token_weights=weights,
+            )
 
     def loss(self, tokens: int, part: MicroBatch) -> Tensor:
-        if self.ctc_head is None:
-            return super().loss(tokens, part)
         log_probs, states = part.score.with_audio(self.family)
-        spoken = [
-            clip[: self._frames(group.prompt.audio)] for clip, group in zip(states, part.groups, strict=True)
-        ]
-        with self.family.computing():
-            ctc = self.ctc_head.losses(spoken, [group.completions[0].transcript for group in part.groups])
-        return cross_entropy(log_probs.sum((1, 2)) - self.ctc_weight * ctc, part.weights, tokens)
+        longest = log_probs.shape[-1]
+        rows = [[*g.token_weights, *[1.0] * (longest - len(g.token_weights))] for g in part.groups]
+        scores = (log_probs[:, 0] * log_probs.new_tensor(rows)).sum(1)
+        if self.ctc_head is not None:
+            spoken = [
+                clip[: self._frames(g.prompt.audio)] for clip, g in zip(states, part.groups, strict=True)
+            ]
+            with self.family.computing():
+                ctc = self.ctc_head.losses(spoken, [g.completions[0].transcript for g in part.groups])
+            scores = scores - self.ctc_weight * ctc
+        return cross_entropy(scores, part.weights, tokens)
 
     def _frames(self, audio: Audio) -> int:
         assert isinstance(audio, AudioInput)

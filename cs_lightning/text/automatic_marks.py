@@ -19,7 +19,7 @@ _SHORTEST_STEM, _LONGEST_STEM = 4, 24
 
 
 @cache
-def _embedded_words(pair: Pair) -> Callable[[str], bool] | None:
+def _word_test(pair: Pair) -> Callable[[str], bool] | None:
     if pair.monolingual or not pair.shares_script or (listed := frequencies(pair.embedded)) is None:
         return None
     if label := word_labels(pair):
@@ -36,9 +36,16 @@ def _embedded_words(pair: Pair) -> Callable[[str], bool] | None:
 
 def automatic_marks(text: str, pair: Pair) -> Marks | None:
     """The ranges of the embedded words. None where scripts tell them, or their language has no word list."""
-    if (is_embedded := _embedded_words(pair)) is None:
+    if (is_embedded := _word_test(pair)) is None:
         return None
     words = list(_WORD.finditer(mask_markup(text)))
     if any(is_unspaced(word[0][0]) for word in words):
         return None
     return tuple(word.span() for word in words if is_embedded(word[0]))
+
+
+def training_marks(text: str, pair: Pair, marks: Marks | None) -> Marks:
+    """In a pair of one script, the text's own marks, or else automatic ones."""
+    if pair.monolingual or not pair.shares_script:
+        return ()
+    return (automatic_marks(text, pair) or ()) if marks is None else marks

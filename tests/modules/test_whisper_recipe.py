@@ -18,7 +18,8 @@ from cs_lightning.rollout import padding
 from cs_lightning.saving.checkpoint import checkpoints
 from cs_lightning.saving.pretrained import load_family, resolve_model
 from cs_lightning.text.pairs import Pair
-from tests.launching import DDP, ZERO, lora, on_two_ranks
+from tests.launching import DDP, ENCODER, ZERO, lora, on_two_ranks
+from tests.plain_models import PLAIN
 from tests.run_files import final_weights, largest_difference, logged
 
 MALAYALAM = ["ഇത് ഒരു നല്ല idea ആണ്", "അത് നല്ല ഒരു plan അല്ല", "നാളെ meeting ഉണ്ട് എന്ന് പറഞ്ഞു"]
@@ -226,6 +227,47 @@ def test_the_ctc_loss_sums_over_the_alignments_of_the_normalised_text():
 
     expected = [by_enumeration(states[0], [2, 1, 3]), by_enumeration(states[1], [3]), torch.tensor(0.0)]
     torch.testing.assert_close(head.losses(states, ["A. B", "bz", "ab"]), torch.stack(expected))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "figure"), [("grpo_twopass.yaml", "train/kl"), ("dpo_phi4.yaml", "train/margin")]
+)
+@pytest.mark.parametrize("tuning", [ENCODER, lora()], ids=["encoder", "lora"])
+def test_other_methods_reuse_padding(small_fit, run_cli, tmp_path, monkeypatch, recipe, figure, tuning):
+    monkeypatch.setattr(padding, "MAX_DIVERGENCE", 100)
+    options = ["--model.reuse_padding", "true", "--model.activation_checkpointing", "true", *tuning]
+    if "grpo" in recipe:
+        options += ["--model.group_size", 3, "--model.rewards", '["tests.plugins.CodePointReward"]']
+    assert run_cli(*small_fit(tmp_path, *options, recipe=recipe, family="whisper")) == 0
+    first, second = logged(tmp_path, figure).values()
+    assert abs(first) < 1e-6 < abs(second) and checkpoints(tmp_path)[-1].tensors("template")
+
+
+@pytest.mark.parametrize("joined", [0, 1])
+def test_the_embedded_words_weigh_more(whisper_fit, run_cli, tiny, tmp_path, monkeypatch, joined):
+    seen, divide = [], WhisperSFTModule.micro_batches
+    monkeypatch.setattr(
+        WhisperSFTModule, "micro_batches", lambda m, groups: divide(m, seen.extend(groups) or groups)
+    )
+    options = ["--trainer.max_steps", 1, "--data.batch_size", 7, "--model.joined_share", joined]
+    options += ["--model.ctc_weight", 0, "--model.reuse_padding", "false"]
+    assert run_cli(*whisper_fit(tmp_path, *options)) == 0
+
+    plain, total, heavy = PLAIN["whisper"](tiny("whole_whisper")), 0.0, []
+    for prompt, tokens, weights in ((g.prompt, g.completions[0].tokens, g.token_weights) for g in seen):
+        features = plain.processor(
+            prompt.audio.waveform, sampling_rate=16000, return_tensors="pt"
+        ).input_features
+        logits = plain.model(
+            features, decoder_input_ids=torch.tensor([[*prompt.tokens, *tokens[:-1]]])
+        ).logits
+        log_probs = logits[0, -len(tokens) :].log_softmax(-1)[range(len(tokens)), tokens].tolist()
+        total -= sum(p * w for p, w in itertools.zip_longest(log_probs, weights, fillvalue=1))
+        heavy += [token for token, weight in zip(tokens, weights, strict=False) if weight == 3]
+    assert logged(tmp_path, "train/loss")[1] == pytest.approx(total / sum(g.tokens for g in seen), rel=1e-4)
+    rows = [u for u in read_utterances(whisper_fit(tmp_path)[4]) if u.pair.shares_script]
+    marked = "".join(u.reference[start:end] for u in rows for start, end in u.embedded)
+    assert marked and sorted(plain.processor.tokenizer.decode(heavy)) == sorted(marked)
 
 
 def test_another_family_is_refused(whisper_fit, run_cli, tiny_qwen2_audio, tmp_path, capsys):
