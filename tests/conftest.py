@@ -112,7 +112,7 @@ def whisper_fit(tiny, manifests):
     def arguments(run, *more, command="fit"):
         data = ["--data.train", manifests / "train.jsonl", "--data.val", manifests / "val.jsonl"]
         model = ["--model.pretrained", tiny("whole_whisper"), "--model.max_new_tokens", 8]
-        model += ["--model.learning_rate", 1e-3, "--data.batch_size", 3]
+        model += ["--model.learning_rate", 1e-3, "--data.batch_size", 3, "--data.switched_repeats", 0]
         trainer = ["--trainer.default_root_dir", run, "--trainer.enable_progress_bar", "false"]
         trainer += ["--trainer.accelerator", "cpu", "--trainer.precision", 32]
         return [str(a) for a in (command, "--config", "whisper.yaml", *data, *model, *trainer, *more)]

@@ -31,3 +31,4 @@ data:
     eval_batch_size: 32
     val_fraction: 0.15
     max_val_utterances: 200
+    switched_repeats: 0.5

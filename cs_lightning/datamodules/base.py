@@ -20,6 +20,7 @@ from cs_lightning.datamodules.replay import Replay, ReplayOrder
 from cs_lightning.errors import UserError
 from cs_lightning.support.checks import require_range
 from cs_lightning.support.configurable import Configurable
+from cs_lightning.text.automatic_marks import training_marks
 from cs_lightning.text.normalize import characters
 from cs_lightning.text.pairs import Pair
 from cs_lightning.utterance import REPLAY, Utterance
@@ -48,6 +49,8 @@ class SpeechDataModule(Configurable, LightningDataModule):
             a manifest, whose texts are optional, or a folder of recordings. Part of it is held out.
         replay_pair: The language, such as eng, or the pair of the replay rows that name none.
         replay_share: Seconds of replay for each second of training speech.
+        switched_repeats: In a pair of one script, the share of the utterances with embedded words that each
+            epoch draws twice.
     """
 
     # A published corpus, whose splits share no audio, and are not downloaded just to compare them.
@@ -65,6 +68,7 @@ class SpeechDataModule(Configurable, LightningDataModule):
         replay: str | None = None,
         replay_pair: str | None = None,
         replay_share: float = 0.15,
+        switched_repeats: float = 0.0,
     ) -> None:
         super().__init__()
         require_range("data", 1, batch_size=batch_size, eval_batch_size=eval_batch_size)
@@ -78,6 +82,8 @@ class SpeechDataModule(Configurable, LightningDataModule):
         self.num_workers = num_workers
         self.seed = seed
         require_range("data", 0, 10, replay_share=replay_share)
+        require_range("data", 0, 1, switched_repeats=switched_repeats)
+        self.switched_repeats = switched_repeats
         self.replay_share, self._replay_path = replay_share, replay
         self._replay_pair = Pair.parse(replay_pair) if replay_pair else None
         self.replay: Replay | None = None
@@ -240,6 +246,7 @@ class SpeechDataModule(Configurable, LightningDataModule):
         if self.replay:
             seconds = self.replay_share * self.batch_size * fmean(u.seconds or 0.0 for u in self.train_set)
             replay = ReplayOrder(self.replay.train, seconds, self.seed)
+        rows = enumerate(self.train_set if self.switched_repeats else ())
         steps = TrainingBatchSampler(
             self.train_set,
             self.batch_size,
@@ -247,6 +254,8 @@ class SpeechDataModule(Configurable, LightningDataModule):
             seed=self.seed,
             batches_done=self.batches_done,
             replay=replay,
+            repeatable=[n for n, u in rows if training_marks(u.reference, u.pair, u.embedded)],
+            repeated_share=self.switched_repeats,
         )
         return BatchLoader(steps, "train", self._workers, self.limits.longest)
 

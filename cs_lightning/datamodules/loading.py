@@ -43,19 +43,34 @@ class DistributedBatchSampler:
 
 
 class TrainingBatchSampler(DistributedBatchSampler):
-    """The rest of the epoch that `batches_done()` falls in. The order depends on seed and epoch alone."""
+    """The rest of the epoch that `batches_done()` falls in. The order depends on seed and epoch alone.
+
+    Each epoch draws `repeated_share` of the utterances at the places `repeatable` a second time.
+    """
 
     def __init__(
-        self, *steps: Any, seed: int, batches_done: Callable[[], int], replay: ReplayOrder | None = None
+        self,
+        *steps: Any,
+        seed: int,
+        batches_done: Callable[[], int],
+        replay: ReplayOrder | None = None,
+        repeatable: Sequence[int] = (),
+        repeated_share: float = 0.0,
     ) -> None:
         super().__init__(*steps)
         self._seed, self._batches_done, self._replay = seed, batches_done, replay
+        self._repeatable, self._repeats = np.array(repeatable, int), round(repeated_share * len(repeatable))
+
+    def __len__(self) -> int:
+        return -(-(len(self._utterances) + self._repeats) // self._size)
 
     def __iter__(self) -> Iterator[RankBatch]:
         epoch, position = divmod(self._batches_done(), len(self))
         # NumPy keeps RandomState's stream the same in every release, and does not promise that of Generator.
         random = np.random.RandomState([self._seed % 2**32, epoch])
-        batches = self._batches(random.permutation(len(self._utterances)), position)
+        repeated = random.permutation(self._repeatable)[: self._repeats]
+        order = random.permutation(np.concatenate([np.arange(len(self._utterances)), repeated]))
+        batches = self._batches(order, position)
         return map(self._with_replay, batches, count(epoch * len(self) + position))
 
     def _with_replay(self, batch: RankBatch, number: int) -> RankBatch:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -164,3 +165,18 @@ def test_a_plugin_needs_one_method_and_unique_ids(tmp_path):
     assert [len(waveform) for waveform in batch.waveforms] == [8000, 8000]
     with pytest.raises(UserError, match='two utterances have the id "3"'):
         ready(Plugin(), "test")
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_each_epoch_draws_a_share_of_the_switched_utterances_twice(manifests, share):
+    files = str(manifests / "train.jsonl"), str(manifests / "val.jsonl")
+    data = ManifestDataModule(*files, batch_size=2, switched_repeats=share)
+    data.setup("fit")
+    switched = {u.id for u in data.train_set if u.pair.shares_script and u.embedded}
+    steps = data.train_dataloader().sampler
+    drawn = [u.id for step in steps for u in step.utterances]
+    twice = {name for name in drawn if drawn.count(name) == 2}
+    assert len(switched) == 5 and twice <= switched and len(twice) == round(5 * share)
+    assert len(drawn) == 7 + len(twice) and len(steps) == -(-len(drawn) // 2)
+    if not share:
+        assert drawn == [data.train_set[n].id for n in np.random.RandomState([0, 0]).permutation(7).tolist()]
