@@ -27,8 +27,9 @@ def _options(argv: list[str]) -> argparse.Namespace:
     add("--model", default="openai/whisper-tiny")
     add("--minutes", type=float, default=4.0)
     add("--seeds", type=int, default=3)
-    add("--rates", type=float, nargs="+", default=[5e-5, 1e-4, 2e-4], help="tried with the first batch size")
-    add("--batches", type=int, nargs="+", default=[8, 4, 16], help="the others are tried at the best rate")
+    add("--rate", type=float, default=1e-4, help="where the script's tuning starts")
+    add("--batch", type=int, default=8, help="where the script's tuning starts")
+    add("--max-trials", type=int, default=10, help="the most runs that its tuning may take")
     add("--replay", help="also run ours with this replay data")
     add("--retain", nargs="+", default=[], help="other test sets, to measure forgetting with the first seed")
     add("--output", type=Path, default=Path("runs/adapt"), help="keeps the runs, so that it can resume")
@@ -36,16 +37,20 @@ def _options(argv: list[str]) -> argparse.Namespace:
 
 
 def _tune(arms: Arms, options: argparse.Namespace) -> dict[tuple[float, int], float]:
+    """Halve or double the rate while that helps on validation, and then the batch."""
     tried: dict[tuple[float, int], float] = {}
 
-    def best_of(settings: list[tuple[float, int]]) -> tuple[float, int]:
-        for setting in settings:
-            arm = arms.script(options.minutes, 0, *setting)
-            tried[setting] = score(arms.predictions(arm, "val"))["overall"]["cer"]
-        return min(tried, key=tried.__getitem__)
+    def is_best(rate: float, batch: int) -> bool:
+        if batch < 1 or (rate, batch) in tried or len(tried) >= options.max_trials:
+            return False
+        arm = arms.script(options.minutes, 0, rate, batch)
+        tried[rate, batch] = score(arms.predictions(arm, "val"))["overall"]["cer"]
+        return min(tried, key=tried.__getitem__) == (rate, batch)
 
-    rate, _ = best_of([(rate, options.batches[0]) for rate in options.rates])
-    best_of([(rate, batch) for batch in options.batches[1:]])
+    is_best(rate := options.rate, batch := options.batch)
+    for rate_step, batch_step in ((2, 1), (0.5, 1), (1, 0.5), (1, 2)):
+        while is_best(rate * rate_step, int(batch * batch_step)):
+            rate, batch = rate * rate_step, int(batch * batch_step)
     return tried
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, cast
 
 import lightning.pytorch as lightning
 import yaml
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar, Timer
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 
@@ -30,6 +31,7 @@ from cs_lightning.preferences.transform import MakePreferences
 from cs_lightning.run_plan import automatic_epochs, automatic_precision, automatic_validation_interval
 from cs_lightning.saving.checkpoint import TrainingPosition, checkpoints, find_checkpoint
 from cs_lightning.saving.run_config import describe_run, require_same, started_from, write_config
+from cs_lightning.support.checks import require_range
 from cs_lightning.support.configurable import Configurable
 from cs_lightning.support.distributed import gather
 from cs_lightning.support.files import locked
@@ -95,20 +97,24 @@ class Trainer(Configurable, lightning.Trainer):
         callbacks += [kind() for kind in wanted if not any(isinstance(c, kind) for c in callbacks)]
         if kwargs.get("logger") in (None, True):
             kwargs["logger"] = _loggers(RunDir(root))
-        self.time_budget = (Timer(max_time).time_remaining() if max_time else None) or math.inf
-        limited = kwargs.get("max_steps", -1) != -1
-        self._plans_epochs, self._plans_validation = (
-            max_epochs == "auto" and not limited,
-            val_check_interval == "auto",
-        )
+        try:
+            budget = Timer(max_time).time_remaining() if max_time else None
+        except MisconfigurationException:
+            raise UserError(
+                f'trainer.max_time is "{max_time}"; write DD:HH:MM:SS, such as 00:00:04:00.'
+            ) from None
+        require_range("trainer", 0, strict=True, max_time=budget)
+        self.time_budget, limited = budget or math.inf, kwargs.get("max_steps", -1) != -1
+        self._plans_epochs = max_epochs == "auto" and not limited
+        self._plans_validation = val_check_interval == "auto"
+        if precision == "auto":
+            precision = automatic_precision(kwargs.get("accelerator", "auto"))
         if max_epochs is None or max_epochs == "auto":
             max_epochs = -1 if limited or max_time else 1
         if self._plans_validation:
             val_check_interval, kwargs["check_val_every_n_epoch"] = 1, None
         kwargs |= {
-            "precision": automatic_precision(kwargs.get("accelerator", "auto"))
-            if precision == "auto"
-            else precision,
+            "precision": precision,
             "val_check_interval": val_check_interval,
             "callbacks": callbacks,
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),
@@ -219,11 +225,8 @@ class Trainer(Configurable, lightning.Trainer):
             redecode_loops=True,
         )
         transcriber.recognizer.family.replayed_pairs = {utterance.pair for utterance in utterances}
-        share, journal = (
-            utterances[self.global_rank :: self.world_size],
-            self.run.replay_journal(self.global_rank),
-        )
-        transcripts = transcriber.transcribe(share, journal=journal)
+        share = utterances[self.global_rank :: self.world_size]
+        transcripts = transcriber.transcribe(share, journal=self.run.replay_journal(self.global_rank))
         own = {t.utterance.id: t.text for t in transcripts if not t.looped and not t.error}
         return {name: text for texts in gather(own) for name, text in texts.items()}
 

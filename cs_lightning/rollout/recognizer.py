@@ -175,10 +175,8 @@ class Recognizer:
         """
         results = [[Segment(0.0, len(w) / SAMPLE_RATE, Completion((), "", ""))] for w in waveforms]
         spoken = [index for index, w in enumerate(waveforms) if np.abs(w).max(initial=0) >= SILENCE]
-        clips, requests = (
-            [waveforms[i] for i in spoken],
-            [self.instructions.evaluation(pairs[i]) for i in spoken],
-        )
+        clips = [waveforms[index] for index in spoken]
+        requests = [self.instructions.evaluation(pairs[index]) for index in spoken]
         self.padding.before_decoding(clips, requests)
         prompts = list(map(self.family.prompt, self.encoder(clips), requests))
         samples = self._greedy(prompts, list(map(self.limit, clips)))

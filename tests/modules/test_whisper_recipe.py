@@ -270,6 +270,21 @@ def test_the_embedded_words_weigh_more(whisper_fit, run_cli, tiny, tmp_path, mon
     assert marked and sorted(plain.processor.tokenizer.decode(heavy)) == sorted(marked)
 
 
+@pytest.mark.parametrize("budget", ["00:00:00:00", "4:00"])
+def test_a_budget_that_is_none_is_refused(whisper_fit, run_cli, tmp_path, capsys, budget):
+    assert run_cli(*whisper_fit(tmp_path, "--trainer.max_time", budget)) == 2
+    assert "max_time" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_it_trains_on_a_gpu_with_reused_padding(whisper_fit, run_cli, replay, tmp_path):
+    options = ["--trainer.accelerator", "gpu", "--trainer.precision", "auto", "--data.replay", replay]
+    options += ["--model.pretrained", "openai/whisper-tiny", "--model.learning_rate", "auto"]
+    assert run_cli(*whisper_fit(tmp_path, *options, "--trainer.max_steps", 20)) == 0
+    losses = list(logged(tmp_path, "train/loss").values())
+    assert sum(losses[-5:]) < sum(losses[:5]) and logged(tmp_path, "train/padding_divergence")[1] < 0.05
+
+
 def test_another_family_is_refused(whisper_fit, run_cli, tiny_qwen2_audio, tmp_path, capsys):
     assert run_cli(*whisper_fit(tmp_path, "--model.pretrained", tiny_qwen2_audio)) == 2
     assert "is no Whisper" in capsys.readouterr().err
