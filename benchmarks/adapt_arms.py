@@ -31,7 +31,7 @@ class Arms:
         self.language = load_family(resolve_model(options.model)).language(pair)
 
     def _command(self, name: str, folder: Path, pretrained: str, *more: object) -> None:
-        words = [name, "--config", "whisper.yaml", "--model.pretrained", pretrained, "--trainer.devices", 1]
+        words = [name, "--config", "whisper.yaml", "--model.pretrained", pretrained]
         words += ["--trainer.default_root_dir", folder, "--data.train", self.data["train"]]
         words += ["--data.val", self.data["val"], "--data.pair", self.options.pair or "null", *more]
         print(f"{name} {folder.relative_to(self.root)}…", file=sys.stderr)

@@ -21,6 +21,11 @@ def lora(dropout=0.0):
     return ["--model.tuning", json.dumps(tuning)]
 
 
+def interrupt(update):
+    callback = {"class_path": "tests.plugins.Interrupt", "init_args": {"update": update}}
+    return ["--trainer.callbacks", json.dumps([callback])]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -14,9 +14,8 @@ class _Rates(SpeechCallback):
 
     def evaluated(self, name: str, predictions: list[Prediction]) -> None:
         # `validate` has a prefix of its own, or it would overwrite the start of the run's curves.
-        prefix = {"fit": REPLAY if name == REPLAY else "val", "validate": "validate", "test": f"test/{name}"}[
-            self.stage
-        ]
+        in_fit = REPLAY if name == REPLAY else "val"
+        prefix = {"fit": in_fit, "validate": "validate", "test": f"test/{name}"}[self.stage]
         self.module.log_metrics(self.figures(prefix, predictions))
 
     def figures(self, prefix: str, predictions: Sequence[Prediction]) -> dict[str, float]:

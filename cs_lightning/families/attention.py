@@ -75,6 +75,11 @@ def _attend_by_products(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return torch.cat(parts, 2) if parts[1:] else parts[0]
 
 
+def split_row(row: Tensor | Sequence[Tensor], lengths: Sequence[int]) -> Sequence[Tensor]:
+    """The parts of a `(1, heads, tokens, size)` row. Those of reused padding come split already."""
+    return row.split(list(lengths), 2) if isinstance(row, Tensor) else row
+
+
 class VarlenLayout:
     """The layout of an encoder over clips laid end to end: each sees all of itself."""
 
@@ -82,7 +87,7 @@ class VarlenLayout:
         self.lengths = list(lengths)
 
     def __call__(self, spec: AttentionSpec, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        clips = zip(*(part.split(self.lengths, 2) for part in (query, key, value)), strict=True)
+        clips = zip(*(split_row(part, self.lengths) for part in (query, key, value)), strict=True)
         return torch.cat([attend(spec, *clip)[0].transpose(0, 1) for clip in clips])
 
 

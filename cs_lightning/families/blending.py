@@ -21,11 +21,8 @@ class Blend:
     """Keeps the starting values of `weights` in main memory, in the type that they were loaded in."""
 
     def __init__(self, weights: Mapping[str, Tensor], max_base_share: float) -> None:
-        self.weights, self.max_base_share, self.base_share = (
-            weights if max_base_share else {},
-            max_base_share,
-            0.0,
-        )
+        self.weights = weights if max_base_share else {}
+        self.max_base_share, self.base_share = max_base_share, 0.0
         self._base = {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
 
     def choose(self, loss: Callable[[], float]) -> None:
@@ -43,12 +40,13 @@ class Blend:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """The weights hold the blend, in place, and afterwards their own values again."""
-        trained = {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
+        weights = self.weights if self.base_share else {}
+        trained = {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
         try:
             with torch.no_grad():
-                for name, weight in self.weights.items():
+                for name, weight in weights.items():
                     weight.data.copy_(blended(name, weight, self._base[name], self.base_share))
             yield
         finally:
-            for name, weight in self.weights.items():
+            for name, weight in weights.items():
                 weight.data.copy_(trained[name])

@@ -28,10 +28,6 @@ def _encode(tokenizer: Any, text: str) -> list[int]:
     return tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
 
 
-def _merges(spec: Any) -> list[list[str]]:
-    return [merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"]["merges"]]
-
-
 def learn_tokens(
     tokenizer: Any, texts: Sequence[str], scripts: Iterable[str], most: int, reserved: Collection[int]
 ) -> dict[str, int]:
@@ -49,25 +45,21 @@ def learn_tokens(
     learner.train_from_iterator(words, trainer)
     pieces = sorted(piece for piece in learner.get_vocab() if len(_encode(tokenizer, piece)) > 1)
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
-    vocabulary, merges = spec["model"]["vocab"], _merges(spec)
+    vocabulary, merges = spec["model"]["vocab"], spec["model"]["merges"]
     # A token that no other is built on can go without changing how anything else is spelled.
     leaves = {vocabulary[a + b] for a, b in merges} - {vocabulary[part] for part in chain(*merges)}
     used = {token for text in (*texts, *pieces) for token in _encode(tokenizer, f" {text} {text}")}
     return dict(zip(pieces, sorted(leaves - used - set(reserved), reverse=True), strict=False))
 
 
-def _with_tokens(tokenizer: Any, tokens: Mapping[str, int]) -> Tokenizer:
+def extended_tokenizer(tokenizer: Any, tokens: Mapping[str, int]) -> Any:
     spec, taken = json.loads(tokenizer.backend_tokenizer.to_str()), set(tokens.values())
     vocabulary = {name: index for name, index in spec["model"]["vocab"].items() if index not in taken}
-    spec["model"]["merges"] = [[a, b] for a, b in _merges(spec) if a + b in vocabulary]
+    spec["model"]["merges"] = [[a, b] for a, b in spec["model"]["merges"] if a + b in vocabulary]
     spec["model"]["vocab"] = vocabulary | dict(tokens)
     # Added tokens match before text is split at a script's vowel signs. They keep these ids.
     spec["added_tokens"] += [{"id": index, "content": piece, **_FLAGS} for piece, index in tokens.items()]
-    return Tokenizer.from_str(json.dumps(spec))
-
-
-def extended_tokenizer(tokenizer: Any, tokens: Mapping[str, int]) -> Any:
-    return TokenizersBackend(tokenizer_object=_with_tokens(tokenizer, tokens))
+    return TokenizersBackend(tokenizer_object=Tokenizer.from_str(json.dumps(spec)))
 
 
 def starting_embeddings(tokenizer: Any, pieces: Iterable[str], embeddings: Tensor) -> Tensor:

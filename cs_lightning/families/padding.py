@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, one_hot
 
-from cs_lightning.families.attention import AttentionSpec, attend
+from cs_lightning.families.attention import AttentionSpec
 
 PROBES = 24  # Frames that stand for the rest of the padding.
 TAIL = 25  # Frames after a clip's end that it still sways.
@@ -107,33 +107,18 @@ class Template:
         return filled
 
 
-class EncoderLayout:
-    """Clips laid end to end, each attending to all of its frames. `lengths` counts the computed ones."""
-
-    def __init__(self, lengths: Sequence[int], template: Template | None) -> None:
-        self.lengths, self.template = list(lengths), template
-
-    def __call__(self, spec: AttentionSpec, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        keys, values = (
-            self.template.fill(f"encoder.{spec.layer}.{side}", row, self.lengths)
-            if self.template
-            else row.split(self.lengths, 2)
-            for side, row in (("key", key), ("value", value))
-        )
-        clips = zip(query.split(self.lengths, 2), keys, values, strict=True)
-        return torch.cat([attend(spec, *clip)[0].transpose(0, 1) for clip in clips])
-
-
 class FillingLayout:
-    """Hands a decoder's layout each clip's keys and values at all frames, as if all had been computed."""
+    """Hands a layout each clip's keys and values at all frames, as if all had been computed.
 
-    def __init__(self, layout: Any, lengths: Sequence[int], template: Template) -> None:
-        self.layout, self.lengths, self.template = layout, lengths, template
+    `stack` is "encoder" or "decoder", and `lengths` counts each clip's computed frames.
+    """
+
+    def __init__(self, layout: Any, stack: str, lengths: Sequence[int], template: Template) -> None:
+        self.layout, self.stack, self.lengths, self.template = layout, stack, lengths, template
 
     def __call__(self, spec: AttentionSpec, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if not spec.cross:
             return self.layout(spec, query, key, value)
-        keys = self.template.fill(f"decoder.{spec.layer}.key", key, self.lengths)
-        return self.layout(
-            spec, query, keys, self.template.fill(f"decoder.{spec.layer}.value", value, self.lengths)
-        )
+        keys = self.template.fill(f"{self.stack}.{spec.layer}.key", key, self.lengths)
+        values = self.template.fill(f"{self.stack}.{spec.layer}.value", value, self.lengths)
+        return self.layout(spec, query, keys, values)

@@ -128,7 +128,8 @@ class Whisper(Family):
         if prompts:
             audio = torch.cat([prompt.states for _, prompt in prompts])
             if self.template:
-                layout = FillingLayout(layout, [len(prompt.states) for _, prompt in prompts], self.template)
+                lengths = [len(prompt.states) for _, prompt in prompts]
+                layout = FillingLayout(layout, "decoder", lengths, self.template)
         else:
             # The layout holds the audio's keys by now. One frame keeps cross-attention switched on.
             audio = self.decoder.embed_tokens.weight[:1]

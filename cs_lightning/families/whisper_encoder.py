@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import gelu
 
 from cs_lightning.audio.io import load_audio
-from cs_lightning.families.attention import AttentionSpec, Layout
+from cs_lightning.families.attention import AttentionSpec, Layout, VarlenLayout
 from cs_lightning.families.features import log_mels
-from cs_lightning.families.padding import TEMPLATE_FRAMES, EncoderLayout, Plan, Template
+from cs_lightning.families.padding import TEMPLATE_FRAMES, FillingLayout, Plan, Template
 from cs_lightning.utterance import AudioSpan, Waveform
 
 FRAME_SAMPLES = 320
@@ -27,7 +27,10 @@ def encode_packed(
     plans = [template.plan_for(len(w) // FRAME_SAMPLES) if template else None for w in waveforms]
     inputs = [_embed(encoder, extractor, *clip) for clip in zip(waveforms, plans, strict=True)]
     lengths = [len(clip) for clip in inputs]
-    for states in _layers(encoder, torch.cat(inputs), EncoderLayout(lengths, template)):  # noqa: B007
+    layout: Layout = VarlenLayout(lengths)
+    if template:
+        layout = FillingLayout(layout, "encoder", lengths, template)
+    for states in _layers(encoder, torch.cat(inputs), layout):  # noqa: B007
         pass
     return list(encoder.layer_norm(states).split(lengths))
 
@@ -61,7 +64,7 @@ def _template_clips() -> list[Waveform]:
 def make_template(encoder: Any, decoder: Any, extractor: Any, dtype: torch.dtype) -> Template:
     """The mean of two padded passes, kept in `dtype`."""
     inputs = [_embed(encoder, extractor, clip, None) for clip in _template_clips()]
-    padded, attention = EncoderLayout([len(clip) for clip in inputs], None), dict[str, Tensor]()
+    padded, attention = VarlenLayout([len(clip) for clip in inputs]), dict[str, Tensor]()
 
     def recording(spec: AttentionSpec, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         for side, row in (("key", key), ("value", value)):

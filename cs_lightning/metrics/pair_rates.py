@@ -63,10 +63,8 @@ class PairRates(Metric):
         setattr(self, self._state, state.new_tensor([[key, *counts] for key, counts in totals.items()]))
 
     def compute(self) -> dict[str, Tensor]:
-        both, size = (
-            _sum_by_pair(getattr(self, self._state).flatten(end_dim=-2).tolist()),
-            2 * len(self.names),
-        )
+        both = _sum_by_pair(getattr(self, self._state).flatten(end_dim=-2).tolist())
+        size = 2 * len(self.names)
         totals = {key: counts[:size] if marked else counts[size:] for key, (marked, *counts) in both.items()}
         blocks = {"": [sum(column) for column in zip(*totals.values(), strict=True)]}
         blocks |= {"/" + key.to_bytes(8).lstrip(b"\0").decode(): totals[key] for key in sorted(totals) if key}

@@ -285,6 +285,13 @@ class SpeechModule(Configurable, EvaluatingModule):
             completions = [self.recognizer.to_target("")] * len(completions)
         return Group(utterance, prompt, completions, self.counts(utterance, fits, counted))
 
+    def reference_groups(self, batch: Batch, audio: Sequence[Audio]) -> list[Group]:
+        clips = zip(batch.utterances, audio, strict=True)
+        return [self.given_group(u, clip, [u.reference], not batch.filler) for u, clip in clips]
+
+    def reference_loss(self, tokens: int, part: MicroBatch) -> Tensor:
+        return cross_entropy(part.score(self.family).sum((1, 2)), part.weights, tokens)
+
     def counts(self, utterance: Utterance, fits: bool, counted: bool) -> bool:
         """Whether a group counts. One that does not fit is named and logged."""
         self.accumulator.add("train/too_long", not fits, counted)
@@ -311,15 +318,10 @@ class SpeechModule(Configurable, EvaluatingModule):
         batch, replay = self._batch, self._batch.replay
         if replay is None:
             return []
-        clips = zip(replay.utterances, self.recognizer.encoder(replay.waveforms), strict=True)
-        groups = [self.given_group(u, clip, [u.reference], not replay.filler) for u, clip in clips]
+        groups = self.reference_groups(replay, self.recognizer.encoder(replay.waveforms))
         own = sum(len(self.recognizer.to_target(u.reference).tokens) for u in batch.utterances)
         tokens = sum(gather(0 if batch.filler else own))
-
-        def loss(part: MicroBatch) -> Tensor:
-            return cross_entropy(part.score(self.family).sum((1, 2)), part.weights, tokens)
-
-        return [partial(loss, part) for part in self.micro_batches(groups)]
+        return [partial(self.reference_loss, tokens, part) for part in self.micro_batches(groups)]
 
     def update(self, parts: Sequence[Any], loss: Callable[[Any], Tensor], prefix: str = "train") -> None:
         """One optimizer update. `loss` gives each part's share of the mean over all ranks."""

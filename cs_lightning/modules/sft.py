@@ -8,7 +8,6 @@ from torch import Tensor
 from cs_lightning.families import Audio
 from cs_lightning.modules.base import SpeechModule
 from cs_lightning.modules.groups import Group, MicroBatch
-from cs_lightning.modules.losses import cross_entropy
 from cs_lightning.utterance import Batch
 
 
@@ -16,10 +15,7 @@ class SFTModule(SpeechModule):
     """Cross-entropy on the reference and its end token, averaged over all such tokens of an update."""
 
     def groups(self, batch: Batch, audio: Sequence[Audio]) -> list[Group]:
-        return [
-            self.given_group(utterance, clip, [utterance.reference], not batch.filler)
-            for utterance, clip in zip(batch.utterances, audio, strict=True)
-        ]
+        return self.reference_groups(batch, audio)
 
     def train_on(self, batch: Batch, audio: Sequence[Audio]) -> None:
         groups = self.groups(batch, audio)
@@ -27,4 +23,4 @@ class SFTModule(SpeechModule):
         self.update(self.micro_batches(groups), partial(self.loss, tokens))
 
     def loss(self, tokens: int, part: MicroBatch) -> Tensor:
-        return cross_entropy(part.score(self.family).sum((1, 2)), part.weights, tokens)
+        return self.reference_loss(tokens, part)

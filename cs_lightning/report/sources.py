@@ -7,7 +7,7 @@ from cs_lightning.corpora.split_record import SplitRecord
 from cs_lightning.formats.run_dir import RunDir, last_number
 from cs_lightning.prediction import Prediction
 from cs_lightning.prediction_files import read_predictions
-from cs_lightning.scoring.counts import in_order
+from cs_lightning.scoring.counts import in_order, with_marks
 from cs_lightning.scoring.summaries import REPLAY_NOTE
 
 
@@ -30,7 +30,7 @@ def group_by_test_set(files: Iterable[tuple[str, list[Prediction]]]) -> list[Eva
     """Put (name, predictions) with the same ids and references side by side, and keep the others apart."""
     groups: list[tuple[list[tuple[object, ...]], dict[str, list[Prediction]]]] = []
     for name, predictions in files:
-        ordered = in_order(predictions)
+        ordered = with_marks(in_order(predictions))
         utterances = _utterances(ordered)
         if (systems := next((systems for known, systems in groups if known == utterances), None)) is None:
             groups.append((utterances, systems := {}))
@@ -48,6 +48,6 @@ def run_evaluations(run: RunDir) -> list[Evaluation]:
         evaluations += [Evaluation(f"{title}: {v.name}", v.systems, notes) for v in grouped]
     for earlier, test, path in run.evaluations():
         title = (f"Test: {test}" if test else "Validation") + (f" (earlier {earlier})" if earlier else "")
-        systems = {path.stem: in_order(read_predictions(path))}
+        systems = {path.stem: with_marks(in_order(read_predictions(path)))}
         evaluations.append(Evaluation(title, systems, () if test else shared))
     return evaluations

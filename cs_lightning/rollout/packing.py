@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cs_lightning.families.attention import AttentionSpec, attend
+from cs_lightning.families.attention import AttentionSpec, attend, split_row
 from cs_lightning.families.prompt import Prompt
 
 Tokens = Sequence[int]
@@ -88,10 +88,8 @@ class PackedRow:
         return mask
 
     def split(self, spec: AttentionSpec, states: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
-        """Each prompt's part of the keys or values. Those of reused padding come split already."""
-        if not isinstance(states, Tensor):
-            return states
-        return states.split([len(p.audio) for _, p in self.prompts] if spec.cross else self._lengths, 2)
+        """Each prompt's part of the keys or values."""
+        return split_row(states, [len(p.audio) for _, p in self.prompts] if spec.cross else self._lengths)
 
     def __call__(self, spec: AttentionSpec, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         outputs = []

@@ -75,13 +75,9 @@ class State(msgspec.Struct, kw_only=True):
 
     @property
     def needed_version(self) -> int:
-        return (
-            3
-            if self.base_share or self.new_tokens or self.auxiliary
-            else 1
-            if self.encoder == "frozen"
-            else 2
-        )
+        if self.base_share or self.new_tokens or self.auxiliary:
+            return 3
+        return 1 if self.encoder == "frozen" else 2
 
 
 def read_versioned(path: Path, kind: type[Any], newest: int) -> Any:

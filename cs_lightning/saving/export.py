@@ -19,8 +19,9 @@ from cs_lightning.rollout.recognizer import Recognizer
 from cs_lightning.saving.checkpoint import Checkpoint
 from cs_lightning.saving.metadata import METADATA, Metadata, Stage, read_metadata
 from cs_lightning.saving.pretrained import ModelSource, apply_checkpoint, load_family, resolve_model
+from cs_lightning.scoring.counts import with_marks
 from cs_lightning.scoring.layout import TITLES, markdown_table, percent
-from cs_lightning.scoring.scores import score
+from cs_lightning.scoring.scores import automatically_marked, score
 from cs_lightning.scoring.summaries import REPLAY_NOTE, mark_notes
 from cs_lightning.text.pairs import Pair
 
@@ -105,9 +106,8 @@ def _stage(checkpoint: Checkpoint) -> Stage:
     s, run = checkpoint.state, RunDir(checkpoint.folder.parents[1])
     start, end = run.validation(0, replay=True), run.validation(s.position.updates)
     before = score(read_predictions(start))["overall"]["cer"] if start.exists() else None
-    notes = s.split.notes + (
-        mark_notes(score(read_predictions(end))["automatic_marks"]) if end.exists() else []
-    )
+    validated = with_marks(read_predictions(end)) if end.exists() else []
+    notes = s.split.notes + mark_notes(automatically_marked(validated))
     return Stage(s.method, s.position.updates, s.adapter, s.scores, notes, s.encoder, before)
 
 

@@ -45,10 +45,9 @@ def _matched(systems: Sequence[System]) -> list[list[list[Prediction]]]:
         _require_same_test_set(*files[0], name, run)
     shared = []
     for versions in zip(*(run for _, run in files), strict=True):
-        marked = next((p for p in versions if p.embedded is not None and not p.automatic_marks), None)
+        marked = next((p for p in versions if p.embedded is not None), versions[0])
         speaker = next((p.speaker for p in versions if p.speaker is not None), None)
-        unmarked = versions[0]._replace(embedded=None, automatic_marks=False)
-        shared.append((marked or unmarked)._replace(speaker=speaker))
+        shared.append(marked._replace(speaker=speaker))
     shared = with_marks(shared)
     runs = (
         [s._replace(hypothesis=p.hypothesis, looped=p.looped) for s, p in zip(shared, run, strict=True)]

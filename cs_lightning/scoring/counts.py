@@ -32,8 +32,8 @@ _UNLABELLED = (0,) * (len(_COLUMNS) - _COLUMNS.index("labelled"))
 
 
 def in_order(predictions: Iterable[Prediction]) -> list[Prediction]:
-    """Sorted by id, so that intervals do not depend on the order of a file's rows, and `with_marks`."""
-    return with_marks(sorted(predictions, key=attrgetter("id")))
+    """Sorted by id, so that intervals do not depend on the order of a file's rows."""
+    return sorted(predictions, key=attrgetter("id"))
 
 
 def with_automatic_marks(p: Prediction) -> Prediction:

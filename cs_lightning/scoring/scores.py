@@ -18,6 +18,7 @@ from cs_lightning.scoring.counts import (
     in_order,
     language_terms,
     rate_terms,
+    with_marks,
 )
 from cs_lightning.text.edits import character_errors
 from cs_lightning.text.folding import FOLDED_SIGNATURE, may_fold
@@ -39,7 +40,7 @@ def score(predictions: Iterable[Prediction], folding: bool = False) -> Block:
         predictions: With bare transcripts as hypotheses, as `read_predictions` gives them.
         folding: Fold traditional Chinese and variants of Arabic script on both sides first.
     """
-    ordered = in_order(map(folded, predictions) if folding else predictions)
+    ordered = with_marks(in_order(map(folded, predictions) if folding else predictions))
     return summarise(ordered, count(ordered), folding)
 
 

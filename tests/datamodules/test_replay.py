@@ -17,6 +17,7 @@ from cs_lightning.families import Whisper
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.text.pairs import Pair
 from cs_lightning.utterance import Utterance
+from tests.launching import interrupt
 from tests.plain_models import PLAIN
 from tests.run_files import best_checkpoint, final_weights, largest_difference, logged
 
@@ -116,10 +117,9 @@ def test_grpo_resumes_with_replay_and_refuses_other_replay(small_fit, run_cli, r
         "--trainer.max_epochs",
         2,
     ]
-    stop = json.dumps([{"class_path": "tests.plugins.Interrupt", "init_args": {"update": 5}}])
     assert run_cli(*small_fit(tmp_path / "whole", *options)) == 0
     with pytest.raises(SystemExit, match="143"):
-        run_cli(*small_fit(tmp_path / "broken", *options, "--trainer.callbacks", stop))
+        run_cli(*small_fit(tmp_path / "broken", *options, *interrupt(5)))
     write_manifest(file, rows[1:])
     assert run_cli(*small_fit(tmp_path / "broken", *options)) == 2
     assert "replay data has changed" in capsys.readouterr().err

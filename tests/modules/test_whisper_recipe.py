@@ -1,7 +1,6 @@
 """whisper.yaml on a small random Whisper: its budget, blend, new tokens, time tokens and resuming."""
 
 import itertools
-import json
 import time
 
 import pytest
@@ -18,18 +17,11 @@ from cs_lightning.rollout import padding
 from cs_lightning.saving.checkpoint import checkpoints
 from cs_lightning.saving.pretrained import load_family, resolve_model
 from cs_lightning.text.pairs import Pair
-from tests.launching import DDP, ENCODER, ZERO, lora, on_two_ranks
+from tests.launching import DDP, ENCODER, ZERO, interrupt, lora, on_two_ranks
 from tests.plain_models import PLAIN
 from tests.run_files import final_weights, largest_difference, logged
 
 MALAYALAM = ["ഇത് ഒരു നല്ല idea ആണ്", "അത് നല്ല ഒരു plan അല്ല", "നാളെ meeting ഉണ്ട് എന്ന് പറഞ്ഞു"]
-
-
-def interrupt(update):
-    return [
-        "--trainer.callbacks",
-        json.dumps([{"class_path": "tests.plugins.Interrupt", "init_args": {"update": update}}]),
-    ]
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,7 @@ from cs_lightning.modules import SFTModule
 from cs_lightning.prediction_files import read_predictions
 from cs_lightning.rollout.recognizer import Recognizer
 from cs_lightning.saving.checkpoint import best, checkpoints
-from tests.launching import finish, start
+from tests.launching import finish, interrupt, start
 from tests.plain_models import noise
 
 
@@ -215,10 +215,9 @@ def test_a_version_1_run_keeps_its_split_and_its_language(data, small_fit, run_c
     def ids(name):
         return [prediction.id for prediction in read_predictions(name)]
 
-    stop = json.dumps([{"class_path": "tests.plugins.Interrupt", "init_args": {"update": 1}}])
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr("cs_lightning.datamodules.base.SPLIT_VERSION", 1)
-        fit("run", "--trainer.callbacks", stop)
+        fit("run", *interrupt(1))
     as_version_1(Path("run"))
     assert fit("run") == 0
     assert "1 of 1 validation utterances share their speaker" in capsys.readouterr().out
